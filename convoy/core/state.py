@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from convoy.core.errors import TooLarge
 from convoy.core.keys import Key, digest
 from convoy.core.messages import FORMAT, decode_stamped, encode
+from convoy.core.nodes import Root
 from convoy.core.stored import (
     HEAD,
     REJECTED,
@@ -24,7 +25,7 @@ from convoy.core.stored import (
     Todo,
     Watch,
 )
-from convoy.core.tree import ReadRow, Root, Tree, end_of
+from convoy.core.tree import ReadRow, Tree, end_of
 
 MAX_OUTGOING_BYTES = 250_000
 
@@ -50,7 +51,7 @@ def changed(mapping: Mapping[str, _V], name: str, value: _V | None) -> dict[str,
 
 def padded(number: int) -> str:
     """Names sort as text, so numbers in them have one width."""
-    return f"{number:012d}"
+    return str(number).zfill(12)
 
 
 def history_name(number: int) -> str:
@@ -65,12 +66,11 @@ class KeyState:
     def __init__(self, head: Head, read: ReadRow) -> None:
         self.head = head
         self._read = read
-        # Every arrival looks up an id, while most payloads are never read again.
-        self.ids = Tree("i", head.ids, read, cached_pages=400)
+        self.ids = Tree("i", head.ids, read)
         self.payloads = self._open_payloads()
 
     def _open_payloads(self) -> Tree:
-        return Tree("p", self.head.payloads, self._read, cached_pages=48)
+        return Tree("p", self.head.payloads, self._read)
 
     @classmethod
     def new(cls, key: Key, workflow_version: int, read: ReadRow) -> Self:

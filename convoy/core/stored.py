@@ -23,7 +23,7 @@ from msgspec import Raw, Struct, field
 
 from convoy.core.keys import Key
 from convoy.core.messages import ActionKind, Reply, Transaction
-from convoy.core.tree import Root
+from convoy.core.nodes import Root
 
 HEAD = "head"
 """The head's row name."""

@@ -1,67 +1,33 @@
 """A sorted map that starts inside a key's head row and spills into pages as it grows.
 
-It is a buffered B-tree. Every write lands in the root, so a small key is one row. When a node
-outgrows a page, its entries move down to its children many at a time, so a write costs the same
-small share of a row whether names come in order (history) or at random (transaction ids), and a
-lookup reads one page per level.
+It is a buffered B-tree. Every write lands in the root, so a small key is one row. In a larger one,
+writes wait on the link to the page below, and move down many at a time once their node outgrows a
+page. So a write costs the same small share of a row whether names come in order (history) or at
+random (transaction ids), and a lookup reads at most one page per level.
 
 Pages are rewritten in the commit that rewrites the head. Each link carries the version of the
 page that it points to, so a reader with an old head meets a `Conflict`, never a mixture.
 """
 
-from bisect import bisect_right
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from operator import attrgetter
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from convoy.core.errors import Conflict
-from convoy.core.messages import FORMAT, decode_stamped, encode
+from convoy.core.messages import encode
+from convoy.core.nodes import DELETED, Entries, Link, Node, Root, marks_of, read_page, write_page
 
 PAGE_BYTES = 48 * 1024
-FAN_OUT = 16
+FAN_OUT = 8
+# Most of a history is never read again, so the cache grows only as it misses what it dropped.
+FEWEST_CACHED, MOST_CACHED = 16, 400
 # A commit has limits, so past this many pages a node may stay overfull until its next turn.
 _PAGES_PER_COMMIT = 14
 _BYTES_PER_COMMIT = _PAGES_PER_COMMIT * PAGE_BYTES
 _OVERFULL_BYTES = 4 * PAGE_BYTES
-_DELETED = Raw(b"null")  # hides what a page below may hold
 
 ReadRow = Callable[[str], Awaitable[bytes | None]]
-Entries = dict[str, Raw]
-
-
-class Link(Struct, frozen=True, array_like=True):
-    first: str
-    """The lowest name that belongs below. Ignored in a node's first link."""
-    page: int
-    version: int
-
-
-class Node(Struct, omit_defaults=True):
-    entries: Entries = {}
-    links: list[Link] = []
-
-    def size(self) -> int:
-        return len(encode(self.entries))
-
-    def route(self, name: str) -> int:
-        return bisect_right(self.links, name, 1, key=_first) - 1
-
-
-class Root(Node, omit_defaults=True):
-    pages: int = 0
-    """How many page numbers have been given out. None is used twice."""
-
-
-class _Page(Struct):
-    format: int
-    version: int
-    node: Node
-
-
-_first = attrgetter("first")
-_pages = msgspec.json.Decoder(_Page)
 
 
 def end_of(prefix: str) -> str:
@@ -70,14 +36,15 @@ def end_of(prefix: str) -> str:
 
 
 class Tree:
-    def __init__(self, label: str, root: Root, read: ReadRow, cached_pages: int) -> None:
+    def __init__(self, label: str, root: Root, read: ReadRow) -> None:
         self.root = root
         self.written = 0
         """Bytes put since the last `spill`."""
         self._label = label
         self._read = read
-        self._cached_pages = cached_pages
-        self._cache: dict[int, Node] = {}
+        self._cache: OrderedDict[int, Node] = OrderedDict()
+        self._room = FEWEST_CACHED
+        self._dropped: set[int] = set()
         self._undo: list[tuple[str, Raw | None]] = []
         self._rows: dict[str, bytes | None] = {}
         # Pages that a scan read only to find them deleted from above, and the pages over them.
@@ -92,12 +59,25 @@ class Tree:
         """Roughly how many stored bytes it keeps in memory."""
         return len(self._cache) * PAGE_BYTES
 
+    @property
+    def is_crowded(self) -> bool:
+        """Writes have outrun their way down. Spill until they catch up, or a commit may not fit."""
+        return bool(self.root.links) and _is_crowded(self.root)
+
     async def get(self, name: str) -> Raw | None:
         node: Node = self.root
         while (value := node.entries.get(name)) is None and node.links:
             link = node.links[node.route(name)]
-            node = self._cache.get(link.page) or await self._load(link)
-        return None if value is None or value == _DELETED else value
+            if (value := link.pending.get(name)) is not None:
+                break
+            if link.page in self._cache:
+                self._cache.move_to_end(link.page)
+                node = self._cache[link.page]
+            elif link.rules_out(name):
+                break
+            else:
+                node = await self._load(link)
+        return None if value is None or value == DELETED else value
 
     def put(self, name: str, value: object) -> None:
         entries, data = self.root.entries, encode(value)
@@ -135,17 +115,17 @@ class Tree:
     async def _scan(
         self, node: Node, newer: Entries, start: str, stop: str, reverse: bool
     ) -> list[tuple[str, Raw]]:
-        entries = {name: value for name, value in node.entries.items() if start <= name < stop}
-        entries.update(newer)
+        entries = _within(node.entries, start, stop) | newer
         if not node.links:
             names = sorted(entries, reverse=reverse)
-            return [(name, entries[name]) for name in names if entries[name] != _DELETED]
-        shares = _share(node, entries)
+            return [(name, entries[name]) for name in names if entries[name] != DELETED]
+        shares = node.share(entries)
         span = range(node.route(start), node.route(stop) + 1)
         for index in reversed(span) if reverse else span:
             link = node.links[index]
             child = await self._load(link)
-            found = await self._scan(child, shares[index], start, stop, reverse)
+            above = _within(link.pending, start, stop) | shares[index]
+            found = await self._scan(child, above, start, stop, reverse)
             if child.links:
                 stale = any(below.page in self._stale for below in child.links)
             else:
@@ -159,19 +139,21 @@ class Tree:
     async def _load(self, link: Link) -> Node:
         node = self._cache.get(link.page)
         if node is None:
+            if link.page in self._dropped and self._room < MOST_CACHED:
+                self._room += 1
             data = await self._read(self.row(link.page))
-            page = decode_stamped(_pages, data) if data else None
+            page = read_page(data) if data else None
             if page is None or page.version != link.version:
                 raise Conflict("the key changed while it was being read")
             node = page.node
-            self._keep(link.page, node)
+        self._keep(link.page, node)
         return node
 
     def _keep(self, page: int, node: Node) -> None:
-        self._cache.pop(page, None)
         self._cache[page] = node
-        if len(self._cache) > self._cached_pages:
-            del self._cache[next(iter(self._cache))]
+        self._cache.move_to_end(page)
+        if len(self._cache) > self._room:
+            self._dropped.add(self._cache.popitem(last=False)[0])
 
     async def spill(self, version: int) -> dict[str, bytes | None]:
         """Shrink the root to a page, and return the rows to write or delete along with it."""
@@ -179,38 +161,31 @@ class Tree:
         self._rows = {}
         self._undo.clear()
         written, self.written = self.written, 0
-        if self._stale or (written and root.size() > PAGE_BYTES):
-            await self._push_down(root, version)
-            while len(root.links) > FAN_OUT or (not root.links and root.size() > PAGE_BYTES):
-                root.links = self._place(Node(root.entries, root.links), None, version)
-                root.entries = {}
+        if root.links:
+            entries, root.entries = root.entries, {}
+            await self._pass_down(root, entries, version)
+        elif written and len(encode(root.entries)) > PAGE_BYTES:
+            root.links, root.entries = self._place(Node(root.entries), None, version), {}
+        while len(root.links) > FAN_OUT:
+            root.links = self._place(Node(links=root.links), None, version)
         self._stale.clear()
         rows, self._rows = self._rows, {}
         return rows
 
-    async def _push_down(self, node: Node, version: int) -> None:
-        if not node.links:
-            return
-        size, stale = node.size(), self._stale.intersection(link.page for link in node.links)
-        if size <= PAGE_BYTES and not stale:
-            return
-        shares = zip(node.links, map(Node, _share(node, node.entries)), strict=True)
-        for link, share in sorted(shares, key=lambda s: (s[0].page not in stale, -s[1].size())):
+    async def _pass_down(self, node: Node, entries: Entries, version: int) -> None:
+        """Give a node newer entries. Empty the links that need it, then the fullest ones."""
+        node.take(entries)
+        for link in [link for link in node.links if link.crowded or link.page in self._stale]:
             if self._has_budget():
-                if size <= PAGE_BYTES and link.page not in stale:
-                    break
-            elif size <= _OVERFULL_BYTES:
-                break
-            elif link.page in stale:
-                continue
-            child = await self._load(link)
-            child.entries.update(share.entries)
-            for name in share.entries:
-                del node.entries[name]
-            size -= share.size()
-            await self._push_down(child, version)
-            index = node.links.index(link)
-            node.links[index : index + 1] = self._place(child, link, version)
+                await self._empty(node, link, version)
+        while node.pending_bytes > (PAGE_BYTES if self._has_budget() else _OVERFULL_BYTES):
+            await self._empty(node, max(node.links, key=lambda link: link.size), version)
+
+    async def _empty(self, node: Node, link: Link, version: int) -> None:
+        child = await self._load(link)
+        await self._pass_down(child, link.pending, version)
+        index = node.links.index(link)
+        node.links[index : index + 1] = self._place(child, link, version)
 
     def _has_budget(self) -> bool:
         size = sum(len(data or b"") for data in self._rows.values())
@@ -218,56 +193,29 @@ class Tree:
 
     def _place(self, node: Node, old: Link | None, version: int) -> list[Link]:
         """Write a node as one page, as several if it has grown, or as none if it is empty."""
+        data = write_page(node, version)
+        fits = len(node.links) <= FAN_OUT if node.links else len(data) <= PAGE_BYTES
+        if old and not node.links and not node.entries:
+            self._rows[self.row(old.page)] = None
+            self._cache.pop(old.page, None)
+            return []
         links: list[Link] = []
-        for first, piece in _split(node):
+        for first, piece in [("", node)] if fits else node.split(PAGE_BYTES, FAN_OUT):
             if old and not links:
                 link = Link(old.first, old.page, version)
             else:
                 link = Link(first, self.root.pages, version)
                 self.root.pages += 1
-            self._rows[self.row(link.page)] = encode(_Page(FORMAT, version, piece))
+            link.crowded, link.marks = _is_crowded(piece), marks_of(piece, old if fits else None)
+            self._rows[self.row(link.page)] = data if fits else write_page(piece, version)
             self._keep(link.page, piece)
             links.append(link)
-        if old and not links:
-            self._rows[self.row(old.page)] = None
-            self._cache.pop(old.page, None)
         return links
 
 
-def _share(node: Node, entries: Entries) -> list[Entries]:
-    """The entries, by the link that each belongs under."""
-    firsts = [link.first for link in node.links[1:]]
-    shares: list[Entries] = [{} for _ in node.links]
-    for name, value in entries.items():
-        shares[bisect_right(firsts, name)][name] = value
-    return shares
+def _is_crowded(node: Node) -> bool:
+    return node.pending_bytes > 2 * PAGE_BYTES or any(link.crowded for link in node.links)
 
 
-def _split(node: Node) -> list[tuple[str, Node]]:
-    if len(node.links) > FAN_OUT:
-        shares, half = _share(node, node.entries), FAN_OUT // 2 + 1
-        return [
-            (node.links[at].first, Node(_merge(shares[at : at + half]), node.links[at : at + half]))
-            for at in range(0, len(node.links), half)
-        ]
-    if node.links:
-        return [("", node)]
-    leaf = node
-    if _DELETED in node.entries.values():
-        leaf = Node({name: value for name, value in node.entries.items() if value != _DELETED})
-    if leaf.size() <= PAGE_BYTES:
-        return [("", leaf)] if leaf.entries else []
-    pieces: list[tuple[str, Node]] = []
-    room = 0
-    for name in sorted(leaf.entries):
-        value = leaf.entries[name]
-        room -= len(name) + len(value)
-        if room < 0:
-            pieces.append((name, Node()))
-            room = PAGE_BYTES * 3 // 4 - len(name) - len(value)
-        pieces[-1][1].entries[name] = value
-    return pieces
-
-
-def _merge(shares: list[Entries]) -> Entries:
-    return {name: value for share in shares for name, value in share.items()}
+def _within(entries: Entries, start: str, stop: str) -> Entries:
+    return {name: value for name, value in entries.items() if start <= name < stop}

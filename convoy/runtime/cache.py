@@ -3,28 +3,41 @@
 from collections import OrderedDict
 
 from convoy.core.keys import Key
-from convoy.runtime.repository import Loaded
+from convoy.core.messages import encode
+from convoy.core.stored import HEAD
+from convoy.ports import Row
+from convoy.runtime.repository import Loaded, Repository
 
-_CAPACITY_BYTES = 24 * 1024 * 1024  # as stored; a few times that in memory
-_OVERHEAD_BYTES = 1000
+_CAPACITY_BYTES = 24 * 1024 * 1024  # as stored; pages take a few times that in memory
+_OVERHEAD_BYTES = 500
 
 
 class KeyCache:
-    def __init__(self) -> None:
-        self._entries: OrderedDict[Key, tuple[Loaded, int]] = OrderedDict()
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._entries: OrderedDict[Key, tuple[Loaded | Row, int]] = OrderedDict()
         self._weight = 0
 
     def take(self, key: Key) -> Loaded | None:
         """The taker owns it: a step that fails halfway leaves nothing half-done here."""
-        loaded, weight = self._entries.pop(key, (None, 0))
-        self._weight -= weight
-        return loaded
+        kept = self._remove(key)
+        return self._repository.open(kept) if isinstance(kept, Row) else kept
 
     def put(self, loaded: Loaded) -> None:
-        state = loaded.state
-        self.take(state.head.key)
-        weight = _OVERHEAD_BYTES + loaded.size + state.ids.weight + state.payloads.weight
-        self._entries[state.head.key] = loaded, weight
+        state, key = loaded.state, loaded.state.head.key
+        self._remove(key)
+        kept: Loaded | Row = loaded
+        pages = state.ids.weight + state.payloads.weight
+        if not pages and loaded.etag:
+            # Decoding a row again costs far less than the garbage collector's walks over objects.
+            kept = Row(loaded.partition, HEAD, encode(state.head), loaded.etag)
+        weight = _OVERHEAD_BYTES + loaded.size + pages
+        self._entries[key] = kept, weight
         self._weight += weight
         while self._weight > _CAPACITY_BYTES and len(self._entries) > 1:
-            self.take(next(iter(self._entries)))
+            self._remove(next(iter(self._entries)))
+
+    def _remove(self, key: Key) -> Loaded | Row | None:
+        kept, weight = self._entries.pop(key, (None, 0))
+        self._weight -= weight
+        return kept

@@ -39,7 +39,7 @@ class Consumer:
         self._world = Surroundings(workflow, settings, backend.http, backend.clock)
         self._repository = Repository(backend.store)
         self._courier = Courier(backend)
-        self._cache = KeyCache()
+        self._cache = KeyCache(self._repository)
 
     async def handle(self, request: AnyRequest, deliveries: int, traceparent: str | None) -> None:
         suspect, first_try = deliveries >= SUSPECT_DELIVERIES, deliveries == 1
@@ -73,6 +73,7 @@ class Consumer:
         head, clock, started = loaded.state.head, self._backend.clock, self._backend.clock()
 
         async def commit(input: Input) -> Input | None:
+            await self._repository.make_room(loaded)
             step = Step(loaded.state, self._world, started, paused=paused, suspect=suspect)
             index_before = head.index
             follow_up = await decide(step, input)

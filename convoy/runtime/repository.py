@@ -63,15 +63,15 @@ class Repository:
         row = await self._store.read(key.partition, HEAD)
         if row is None:
             return None
-        return known if known and known.etag == row.etag else self._open(row)
+        return known if known and known.etag == row.etag else self.open(row)
 
     async def all(self, workflow: str, customer: str | None = None) -> AsyncIterator[Loaded]:
         """Every key of a workflow or a customer. This reads as much as there is."""
         prefix = partition_prefix(workflow, customer)
         async for row in every_row(partial(self._store.scan_partitions, prefix, HEAD, limit=200)):
-            yield self._open(row)
+            yield self.open(row)
 
-    def _open(self, row: Row) -> Loaded:
+    def open(self, row: Row) -> Loaded:
         state = KeyState(decode_head(row.data), partial(self._read_page, row.partition))
         return Loaded(state, row.partition, row.etag, len(row.data))
 
@@ -93,6 +93,13 @@ class Repository:
         for reason, row in index_before.items():
             if head.index.get(reason) != row:
                 await self.withdraw(head.key.workflow, reason, row)
+
+    async def make_room(self, loaded: Loaded) -> None:
+        """Commits that only move entries down, so that the next step's is sure to fit."""
+        state = loaded.state
+        while state.ids.is_crowded or state.payloads.is_crowded:
+            state.head.version += 1
+            await self.commit(loaded, state.head.index)
 
     async def withdraw(self, workflow: str, reason: str, row: str) -> None:
         """Delete an index row that `is_stale`. If that fails, the monitor batch will."""

@@ -5,12 +5,15 @@ from collections import Counter
 from uuid import UUID
 
 import pytest
+from msgspec.json import decode
 
+from convoy import NEW, Entity, Lifecycle, State, Workflow
 from convoy.core import tree
 from convoy.core.errors import Conflict
 from convoy.core.messages import encode
-from convoy.core.tree import Root, Tree
-from tests.engine.kit import add, create, outcomes, tx
+from convoy.core.nodes import Root
+from convoy.core.tree import Tree
+from tests.engine.kit import add, create, notes, outcomes, tx
 
 
 @pytest.fixture
@@ -37,6 +40,15 @@ def send_all(app, transactions):
         app.send(*transactions[at : at + 500])
 
 
+def reopened(pages, read):
+    return Tree("p", decode(encode(pages.root), type=Root), read)
+
+
+def random_adds(count):
+    rng = random.Random(1)
+    return [add(str(UUID(int=rng.getrandbits(128))), "0.01") for _ in range(count)]
+
+
 def test_a_small_order_is_one_row_written_in_one_call(app, calls):
     app.send(create(), *[add(f"a{n}") for n in range(20)])
     assert calls == Counter(commits=1, rows=1, reads=0)
@@ -49,8 +61,7 @@ def test_one_transaction_to_a_message_is_one_commit_each(start):
 
 
 def test_an_order_of_100000_transactions_costs_no_more_at_its_end(app, calls):
-    rng = random.Random(1)
-    adds = [add(str(UUID(int=rng.getrandbits(128))), "0.01") for _ in range(100_000)]
+    adds = random_adds(100_000)
     app.send(create())
     send_all(app, adds[:10_000])
     calls.clear()
@@ -66,6 +77,27 @@ def test_an_order_of_100000_transactions_costs_no_more_at_its_end(app, calls):
     line = app.export("A")
     assert (line["total"], line["rejected"]) == ("1001.00", [])
     assert line["applied"] == ["create", *(t["id"] for t in adds), "m"]
+
+
+def test_new_ids_cost_few_reads_in_an_order_that_has_outgrown_the_cache(app, calls, monkeypatch):
+    monkeypatch.setattr(tree, "MOST_CACHED", 16)
+    adds = random_adds(22_000)
+    send_all(app, [create(), *adds[:20_000]])
+    calls.clear()
+    send_all(app, adds[20_000:])
+    assert calls["reads"] < 200
+
+    send_all(app, adds[::100])
+    assert outcomes(app) == (["create", *(t["id"] for t in adds)], [], [])
+
+
+def test_rules_that_recall_all_over_a_long_order_come_to_find_it_cached(app, calls):
+    adds = random_adds(40_000)
+    send_all(app, [create(), *adds])
+    calls.clear()
+    send_all(app, [tx(f"m{n}", "modify", target=adds[n]["id"], amount=1) for n in range(3000)])
+    assert calls["reads"] < 200
+    assert app.export("A")["total"] == "3370.00"
 
 
 def test_a_long_backlog_drains_in_number_order_in_bounded_steps(app, calls):
@@ -108,6 +140,21 @@ def test_a_pack_that_would_outgrow_one_commit_is_committed_in_prefixes(app):
     assert not any(listener.failed for listener in app.embedded.host.listeners)
 
 
+def test_rules_that_scatter_large_values_never_outgrow_a_commit(start):
+    scattering = Workflow("orders", "orderId", [Lifecycle(Entity, {"open": State(resting=True)})])
+
+    @scattering.op(when=[NEW, "open"])
+    def note(entity, op, context):
+        rng = random.Random(context.transaction_id)
+        for _ in range(50):
+            context.remember(f"{rng.getrandbits(64):x}", "x" * 2000)
+
+    app, ids = start(scattering), [f"n{n}" for n in range(600)]
+    app.send(*notes(*ids))
+    assert outcomes(app) == (ids, [], [])
+    assert not any(listener.failed for listener in app.embedded.host.listeners)
+
+
 def test_one_id_reused_without_end_costs_no_more_each_time(app):
     send_all(app, [create(), *[add("same", n) for n in range(3000)] * 2])
     assert len(outcomes(app)[1]) == 2999
@@ -118,12 +165,15 @@ def test_one_id_reused_without_end_costs_no_more_each_time(app):
 async def test_the_tree_agrees_with_a_dict_through_spills_and_reloads(seed, monkeypatch):
     monkeypatch.setattr(tree, "PAGE_BYTES", 120)
     monkeypatch.setattr(tree, "FAN_OUT", 3)
+    monkeypatch.setattr(tree, "FEWEST_CACHED", 2)
+    monkeypatch.setattr(tree, "MOST_CACHED", 10)
+    monkeypatch.setattr(tree, "_PAGES_PER_COMMIT", 1 + seed)
     rng, rows, model = random.Random(seed), {}, {}
 
     async def read(name):
         return rows.get(name)
 
-    pages = Tree("p", Root(), read, cached_pages=5)
+    pages = Tree("p", Root(), read)
     for version in range(1, 120):
         growing = version < 70
         for _ in range(rng.randrange(25)):
@@ -142,14 +192,16 @@ async def test_the_tree_agrees_with_a_dict_through_spills_and_reloads(seed, monk
         for name, data in (await pages.spill(version)).items():
             rows.pop(name) if data is None else rows.update({name: data})
         if rng.random() < 0.3:
-            pages = Tree("p", pages.root, read, cached_pages=5)
+            pages = reopened(pages, read)
 
         start, stop = sorted(f"{rng.randrange(400):03d}" for _ in range(2))
         expected = [(n, encode(v)) for n, v in sorted(model.items()) if start <= n < stop]
         assert [(n, bytes(v)) async for n, v in pages.items(start, stop)] == expected
         last = await pages.scan(start, stop, reverse=True)
         assert [n for n, _ in last[:1]] == [n for n, _ in expected[-1:]]
-        assert (await pages.get(start) is None) == (start not in model)
+        for name in map("{:03d}".format, rng.sample(range(400), 40)):
+            found = await pages.get(name)
+            assert (found and decode(found)) == model.get(name)
 
 
 async def test_a_reader_with_an_old_head_meets_a_conflict_not_a_mixture(monkeypatch):
@@ -159,10 +211,10 @@ async def test_a_reader_with_an_old_head_meets_a_conflict_not_a_mixture(monkeypa
     async def read(name):
         return rows.get(name)
 
-    writer = Tree("p", Root(), read, cached_pages=5)
+    writer = Tree("p", Root(), read)
     writer.put("name", "the first value")
     rows |= await writer.spill(1)
-    reader = Tree("p", Root(links=list(writer.root.links)), read, cached_pages=5)
+    reader = reopened(writer, read)
     writer.put("name", "the second value")
     rows |= await writer.spill(2)
     with pytest.raises(Conflict):

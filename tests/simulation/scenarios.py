@@ -22,6 +22,7 @@ class Cramped(Simulation):
         page, transactions = (400, 1500)[seed // 3 % 2], 1 + seed % 3
         with (
             patch.multiple(tree, PAGE_BYTES=page, _OVERFULL_BYTES=4 * page, FAN_OUT=3),
+            patch.multiple(tree, FEWEST_CACHED=1, MOST_CACHED=3, _PAGES_PER_COMMIT=1 + seed % 5),
             patch.object(step, "STEP_TRANSACTIONS", transactions),
             patch.object(line, "STEP_TRANSACTIONS", transactions),
         ):
