@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Final
 
 from pydantic import BaseModel, ConfigDict
@@ -90,7 +91,7 @@ class State:
         reusable = [rule for rule in (*self.enter, *self.monitor) if isinstance(rule, Reusable)]
         return list(dict.fromkeys([*self.to, *(to for rule in reusable for to in rule.leads_to)]))
 
-    @property
+    @cached_property
     def needs_batch(self) -> bool:
         return not all(isinstance(rule, Reusable) and rule.timed for rule in self.monitor)
 

@@ -51,7 +51,14 @@ class Machine:
         self.parked_in: str | None = None
         self._written = state.payloads.written
         self._moves: list[Entity] = []
-        self._deadline: float | None = None
+        self._time_limit: asyncio.Timeout | None = None
+
+    async def __aenter__(self) -> None:
+        """Rules run inside this. They share one time limit, set when the first of them can wait."""
+
+    async def __aexit__(self, *failure: Any) -> None:
+        if self._time_limit:
+            await self._time_limit.__aexit__(*failure)
 
     @property
     def now(self) -> datetime:
@@ -70,14 +77,14 @@ class Machine:
 
     async def load(self, lifecycle: Lifecycle, id: str) -> Entity | None:
         name = entity_name(lifecycle.kind, id)
-        if name not in self.loaded and name in self._spares:
-            self.loaded[name] = self._spares.pop(name)
-        elif name not in self.loaded:
+        found = self.loaded.get(name) or self._spares.pop(name, None)
+        if found is None:
             snapshot = await self.state.snapshot(name)
             if snapshot is None:
                 return None
-            self.loaded[name] = self._workflow.restore(lifecycle, snapshot), snapshot
-        return self.loaded[name][0]
+            found = self._workflow.restore(lifecycle, snapshot), snapshot
+        self.loaded[name] = found
+        return found[0]
 
     def add(self, entity: Entity, id: str) -> None:
         """Give a new entity its first state. `enter` then runs that state's rules."""
@@ -125,18 +132,19 @@ class Machine:
         return [item async for item in self.state.todos(self.todo_prefix(entity))]
 
     async def _stop_waiting(self, entity: Entity) -> None:
+        if not self.state.head.todos:
+            return
         await self.state.close_todo(f"monitor/{self.name(entity)}")
         for cause, todo in await self.todos(entity):
             await self.state.open_todo(cause, replace(todo, closable=True))
 
     async def call(self, rule: Callable[..., Any], *arguments: Any) -> str | None:
         result = rule(*arguments)
-        if result is not None and isawaitable(result):
-            if self._deadline is None:
+        if result is not None and not isinstance(result, str) and isawaitable(result):
+            if self._time_limit is None:
                 limit = self._workflow.rule_time_limit.total_seconds()
-                self._deadline = asyncio.get_running_loop().time() + limit
-            async with asyncio.timeout_at(self._deadline):
-                result = await result
+                self._time_limit = await asyncio.timeout(limit).__aenter__()
+            result = await result
         if result is None or isinstance(result, str):
             return result
         raise TypeError(f"a rule returns a state's name or None, not {type(result).__name__}")
@@ -162,7 +170,8 @@ class Machine:
         deferred = state.deferred or state.polling is not None
         watch = Watch(poll_at=self.time if deferred else None, batch=state.needs_batch)
         self.set_watch(entity, None if state.final else watch)
-        if await self._run(state.enter, entity, context) and not deferred:
+        stayed = not state.enter or await self._run(state.enter, entity, context)
+        if stayed and state.monitor and not deferred:
             await self._run(state.monitor, entity, context)
 
     async def monitor(self, entity: Entity, context: object) -> None:
@@ -181,7 +190,7 @@ class Machine:
         since = len(self._moves)
         for rule in rules:
             target = await self.call(rule, entity, context)
-            if self._has_moved(entity, since):  # by the rule, or by another entity's
+            if len(self._moves) > since and self._has_moved(entity, since):  # by any rule
                 return False
             if target == STOP:
                 break

@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Awaitable
 from traceback import walk_tb
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from convoy.core.context import Context, Surroundings
 from convoy.core.errors import ConvoyError, Interrupted, NotYet, Reject
@@ -22,7 +24,7 @@ STEP_BYTES = 400_000
 STEP_SECONDS = 20
 
 
-class Verdict(NamedTuple):
+class Verdict(Struct, frozen=True):
     kind: Literal["accepted", "rejected", "not_yet", "failed", "malformed", "count_first"]
     reason: str = ""
     subqueue: str | None = None
@@ -103,7 +105,8 @@ class Step:
         self._runs += 1
         marked = self.state.mark()
         try:
-            await work
+            async with machine:
+                await work
             machine.save()
         except Interrupted:
             raise

@@ -35,7 +35,7 @@ class Handler(NamedTuple):
     folded: str
 
 
-class Reading(NamedTuple):
+class Reading(msgspec.Struct, frozen=True):
     """A transaction as the present code understands it: an op, or else a flaw."""
 
     fingerprint: str

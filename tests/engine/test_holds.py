@@ -1,11 +1,12 @@
 """Failures hold the key, never the queue, and order survives them."""
 
+import asyncio
 from datetime import timedelta
 from itertools import pairwise
 
 import pytest
 
-from convoy import NEW, Backoff, Reject
+from convoy import NEW, Backoff, Entity, Lifecycle, Reject, State, Workflow
 from convoy.core.errors import Malformed
 from convoy.core.stored import Acted, Blocked
 from convoy.operate.actions import Refused
@@ -87,6 +88,25 @@ def test_a_rule_that_hangs_fails_at_the_time_limit(start):
     app.send(*notes("A1"))
     assert app.now - began == timedelta(seconds=5)
     assert (app.hold("A").kind, app.hold("A").reason) == ("poison", "timed out (rules have 5 s)")
+
+
+def test_the_rules_of_one_transaction_share_the_time_limit_and_the_next_has_its_own(start):
+    async def slow(entity, context):
+        await asyncio.sleep(3)
+
+    states = {"open": State(to=["far"], resting=True), "far": State(enter=[slow], final=True)}
+    limits = {"rule_time_limit": timedelta(seconds=5), "retry": Backoff(attempts=1)}
+    workflow = Workflow("orders", "orderId", [Lifecycle(Entity, states)], **limits)
+
+    @workflow.op(when=[NEW, "open"])
+    async def note(entity, op, context):
+        await slow(entity, context)
+        return "far" if context.transaction_id == "A3" else None
+
+    app = start(workflow)
+    app.send(*notes("A1", "A2", "A3"))
+    assert outcomes(app) == (["A1", "A2"], [], ["A3"])
+    assert app.hold("A").reason == "timed out (rules have 5 s)"
 
 
 def test_a_workflow_may_hold_on_a_rejection(start):
