@@ -22,6 +22,7 @@ from benchmarks.costs import Costs
 from benchmarks.sides import Side
 from benchmarks.workloads import Transaction, WrongResult, check
 from convoy.azure.bus import AzureBus
+from convoy.azure.store import CALLS_AT_ONCE
 from convoy.local.bus import Delivery, LocalBus, Lock
 from convoy.local.database import Database
 from convoy.local.embedded import queues_of
@@ -220,12 +221,15 @@ def _from_sdk(message: ServiceBusMessage) -> Message:
 class _Store:
     cloud: Cloud
     core: Core
+    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CALLS_AT_ONCE))
 
     async def read(self, partition: str, name: str) -> Row | None:
-        return await elsewhere(self._read(partition, name))
+        async with self.turns:
+            return await elsewhere(self._read(partition, name))
 
     async def commit(self, partition: str, writes: Sequence[Write]) -> str:
-        return await elsewhere(self._commit(partition, writes))
+        async with self.turns:
+            return await elsewhere(self._commit(partition, writes))
 
     async def scan(self, *arguments: Any, **options: Any) -> Page:
         raise NotImplementedError("the model has no measured cost for a query")

@@ -23,6 +23,9 @@ from convoy.ports import ANY, Page, Row, Write, check_commit
 
 T = TypeVar("T")
 
+CALLS_AT_ONCE: Final = 64
+"""Enough to keep a core busy. More would share it, and each would hold its session for longer."""
+
 _PROPERTY_BYTES: Final = 64 * 1024
 _PAGE_ROWS: Final = 1000
 _NO_TABLE: Final = "TableNotFound"
@@ -60,6 +63,7 @@ class AzureStore:
         if not re.fullmatch("[A-Za-z][A-Za-z0-9]{2,62}", name):
             raise Misconfigured("CONVOY_TABLE must be 3 to 63 letters and digits, a letter first.")
         self._deadline = deadline
+        self._turns = asyncio.Semaphore(CALLS_AT_ONCE)
         self._creating = asyncio.Lock()
         self._creations = 0
         self._connection = to = Connection(
@@ -155,7 +159,7 @@ class AzureStore:
 
     async def _call(self, call: Callable[[], Awaitable[T]]) -> T:
         try:
-            async with asyncio.timeout(self._deadline):
+            async with asyncio.timeout(self._deadline), self._turns:
                 creations = self._creations
                 try:
                     return await call()

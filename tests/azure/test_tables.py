@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from aiohttp import web
 
-from convoy.azure.store import AzureStore
+from convoy.azure.store import CALLS_AT_ONCE, AzureStore
 from convoy.core.errors import Conflict, Malformed, Unavailable
 from convoy.ports import Write
 from tests.support.azurite import Azurite
@@ -104,6 +104,25 @@ async def test_512_cold_handlers_on_two_instances_find_no_table_and_all_commit(s
             *((store, other)[n % 2].commit(f"p{n}", [Write("a", b"", None)]) for n in range(512))
         )
     assert len((await store.scan_partitions("p", "a")).rows) == 512
+
+
+async def test_a_crowd_of_calls_takes_turns():
+    waiting = most = 0
+    full = asyncio.Event()
+
+    async def answer(request):
+        nonlocal waiting, most
+        waiting += 1
+        most = max(most, waiting)
+        if waiting == CALLS_AT_ONCE:
+            asyncio.get_running_loop().call_later(0.2, full.set)
+        await full.wait()
+        waiting -= 1
+        return web.Response(status=204, headers={"ETag": "1"})
+
+    async with serving(answer) as port, AzureStore(Azurite(port).settings()) as store:
+        await asyncio.gather(*(store.commit(f"p{n}", [Write("a", b"")]) for n in range(200)))
+    assert most == CALLS_AT_ONCE
 
 
 async def test_a_single_write_is_one_plain_request_and_no_table_is_created_for_it():
