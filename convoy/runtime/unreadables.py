@@ -21,6 +21,7 @@ from convoy.runtime.repository import every_row
 
 RECORDS = "!unreadable"
 OPEN = "!unreadable-open"
+_CHECKED = 100
 Status = Literal["open", "corrected", "dismissed", "erased"]
 
 
@@ -77,7 +78,9 @@ class Unreadables:
                 yield kept
 
     async def count_open(self) -> int:
-        return sum([1 async for _ in every_row(partial(self._store.scan, OPEN))])
+        """A crash can leave a closed one listed. That matters when it is all that is left."""
+        listed = sum([1 async for _ in every_row(partial(self._store.scan, OPEN))])
+        return listed if listed > _CHECKED else sum([1 async for _ in self.open()])
 
     async def close(self, id: str, status: Status, by: str) -> None:
         """Mark it corrected or dismissed, which keeps its body, or erase it."""

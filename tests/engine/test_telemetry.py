@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
-from tests.engine.kit import add, create
+from convoy.core.errors import Unavailable
+from convoy.runtime import telemetry
+from tests.engine.kit import add, create, unreadables
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 PROGRAM = f"""
@@ -19,7 +21,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from convoy.testing import Harness
-from tests.engine.kit import add, create, tx
+import pytest
+
+from convoy.core.errors import Unavailable
+from convoy.runtime import telemetry
+from tests.engine.kit import add, create, unreadables, tx
 
 spans, reader, tracer = InMemorySpanExporter(), InMemoryMetricReader(), TracerProvider()
 tracer.add_span_processor(SimpleSpanProcessor(spans))
@@ -83,3 +89,24 @@ def test_logs_name_the_key_and_id_as_text_and_hold_no_payload(app, caplog):
     seen = [(r.action, getattr(r, "convoy.key"), getattr(r, "convoy.transaction")) for r in records]
     assert seen == [("applied", key, "create"), ("poison", key, "bad\r")]
     assert all(r.getMessage().isprintable() for r in records) and "PAYLOAD" not in caplog.text
+
+
+def test_an_unreadable_whose_closing_was_cut_short_is_not_counted_as_a_to_do(app, monkeypatch):
+    store, counts = app.embedded.backend.store, []
+    commit = store.commit
+
+    async def failing(partition, writes):
+        if partition == "!unreadable-open":
+            raise Unavailable("the store went down")
+        return await commit(partition, writes)
+
+    app.send("no key")
+    [(kept, _)] = unreadables(app)
+    monkeypatch.setattr(telemetry.gauges["todos"], "set", lambda n, _: counts.append(n))
+    monkeypatch.setattr(store, "commit", failing)
+    app.run(app.embedded.host.fire_timers())
+    assert counts[-1] == 1
+    with pytest.raises(Unavailable):
+        app.run(app.engine.unreadables.close(kept.id, "dismissed", "test"))
+    app.run(app.embedded.host.fire_timers())
+    assert counts[-1] == 0
