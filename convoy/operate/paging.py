@@ -1,5 +1,6 @@
 """Pages and cursors, and the one walk over the index that every list of what waits is made of."""
 
+import asyncio
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from functools import partial, wraps
@@ -102,6 +103,7 @@ async def every(fetch: Callable[..., Awaitable[Any]]) -> AsyncIterator[Any]:
             yield item
         if (cursor := page.cursor) is None:
             return
+        await asyncio.sleep(0)  # embedded reads never wait, and only the loop frees a page's walk
 
 
 def repeatable(work: Callable[_P, Awaitable[_T]]) -> Callable[_P, Coroutine[Any, Any, _T]]:
