@@ -15,7 +15,7 @@ from benchmarks.workloads import WrongResult
 PAGE: Final = ROOT / "docs" / "performance.md"
 PARTS: Final = {
     name: import_module(f"benchmarks.parts.{name}")
-    for name in ("run", "textbook", "scale", "sdks", "peers", "growth", "features")
+    for name in ("run", "textbook", "scale", "sdks", "peers", "growth", "features", "served")
 }
 
 

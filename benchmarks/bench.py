@@ -8,8 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks import commands, costs, rig
-from benchmarks.report import Unmeasurable
+from benchmarks import costs, rig
 
 _T = TypeVar("_T")
 
@@ -36,12 +35,3 @@ class Bench:
     def costs(self) -> costs.Costs:
         with rig.running() as running:
             return asyncio.run(costs.measure(running, max(64, self.count(800)), self.runs))
-
-    @cached_property
-    def start_up(self) -> float:
-        return commands.start_up(self.runs)
-
-    def start_up_aside(self, seconds: float) -> float:
-        if seconds <= self.start_up:
-            raise Unmeasurable("a run was too short to tell from start-up; choose a larger --size")
-        return seconds - self.start_up

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any, Final, NamedTuple
 
+from benchmarks.report import Unmeasurable
 from benchmarks.sides import ROOT
-from benchmarks.workloads import Outcome, Transaction, WrongResult, check, hot, write_lines
+from benchmarks.workloads import Outcome, Transaction, WrongResult, check, write_lines
 
 # Beside the checkout's files, since /tmp can be in memory, where durability costs nothing.
 _SCRATCH: Final = ROOT / ".tools"
@@ -27,6 +27,8 @@ class Timing(NamedTuple):
 @dataclass(frozen=True)
 class Terminal:
     folder: Path
+    warm: bool = False
+    """Whether a command's start-up is left out of its time."""
 
     @property
     def data(self) -> Path:
@@ -50,7 +52,14 @@ class Terminal:
         return Timing(*timing)
 
     def convoy(self, *arguments: str | Path, expect: int = 0) -> Timing:
-        return self.python("-m", "convoy", *arguments, "--data", self.data, expect=expect)
+        figure = self.folder / "seconds"
+        module = ("benchmarks.warm", str(figure)) if self.warm else ("convoy",)
+        timing = self.python("-m", *module, *arguments, "--data", self.data, expect=expect)
+        if self.warm:
+            timing = timing._replace(seconds=float(figure.read_text()))
+        if timing.seconds <= 0:
+            raise Unmeasurable("a run was too short to tell from start-up; choose a larger --size")
+        return timing
 
     def run(self, transactions: Iterable[Any], expect: int = 0) -> Timing:
         ledger = write_lines(self.folder / "ledger.jsonl", transactions)
@@ -70,20 +79,15 @@ class Terminal:
 
 
 @contextmanager
-def terminal() -> Iterator[Terminal]:
+def terminal(*, warm: bool = False) -> Iterator[Terminal]:
     _SCRATCH.mkdir(exist_ok=True)
     with TemporaryDirectory(prefix="benchmark-", dir=_SCRATCH) as folder:
-        yield Terminal(Path(folder))
+        yield Terminal(Path(folder), warm)
 
 
-def applying(transactions: list[Transaction]) -> float:
+def applying(transactions: list[Transaction], *, warm: bool) -> float:
     """The seconds that `convoy run` takes over them."""
-    with terminal() as shell:
+    with terminal(warm=warm) as shell:
         timing = shell.run(transactions)
         shell.export(transactions)
     return timing.seconds
-
-
-def start_up(runs: int) -> float:
-    """The seconds that `convoy run` takes over a single transaction."""
-    return median(applying([*hot(1)]) for _ in range(runs))

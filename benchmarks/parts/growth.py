@@ -25,18 +25,18 @@ def run(bench: Bench) -> Iterator[Table]:
             {"small": partial(_play, case, tenth), "large": partial(_play, case, 10 * tenth)}
         ).values()
         for command in large[0]:
-            seconds = [median(each[command].seconds for each in runs) for runs in (small, large)]
-            # A short export takes too little time to tell from its start-up.
-            before, after = seconds if command == "export" else map(bench.start_up_aside, seconds)
+            before, after = (
+                median(each[command].seconds for each in runs) for runs in (small, large)
+            )
             peak = max(each[command].megabytes for each in large)
             cells = [figure(before), figure(after), at_most(after / before, 12, "x")]
             rows.append([f"{name}, {10 * tenth:,}", f"`{command}`", *cells, at_most(peak, 300)])
     header = ["Input", "Command", "A tenth, s", "All, s", "Growth", "Peak memory, MB"]
-    yield Table("growth", "Measured: start-up aside, except for `export`.", header, rows)
+    yield Table("growth", "Measured: start-up aside.", header, rows)
 
 
 def _play(case: _Case, count: int) -> dict[str, Timing]:
-    with terminal() as shell:
+    with terminal(warm=True) as shell:
         return case(shell, count)
 
 

@@ -27,13 +27,12 @@ def run(bench: Bench) -> Iterator[Table]:
         ledger = [*WORKLOADS[name](bench.count(count))]
         runs = bench.in_turns(
             {
-                "Convoy": partial(commands.applying, ledger),
+                "Convoy": partial(commands.applying, ledger, warm=True),
                 "Restate": partial(_applying, python, "on_restate", ledger),
                 "DBOS": partial(_applying, python, "on_dbos", ledger),
             }
         )
         ours, *theirs = map(median, runs.values())
-        ours = bench.start_up_aside(ours)
         rates = [figure(len(ledger) / seconds) for seconds in (ours, *theirs)]
         rows.append([name, f"{len(ledger):,}", *rates, at_least(min(theirs) / ours, 2, "x")])
     header = ["Workload", "Transactions", "Convoy", "Restate", "DBOS", "Over the faster peer"]

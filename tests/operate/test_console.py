@@ -6,30 +6,23 @@ from decimal import Decimal
 from urllib.parse import urlencode
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from tests.operate.desk import order
-from tests.support.tools import program
+from tests.support.browser import new_page
 
-FLAGS = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    " --disable-component-update --disable-sync"
-)
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
 async def page(served):
-    chromium = program("chromium", "run `apt-get install chromium`")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
-        page, problems = await browser.new_page(), []
+    problems = []
+    async with new_page() as page:
         page.on("pageerror", problems.append)
         page.on("console", lambda m: "Failed to load" in m.text or problems.append(m.text))
         page.on("request", lambda r: r.url.startswith(served.origin) or problems.append(r.url))
         yield page
-        await browser.close()
-        assert problems == []
+    assert problems == []
 
 
 def button(within, name):

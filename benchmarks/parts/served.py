@@ -1,0 +1,138 @@
+"""`convoy serve`: the HTTP API over loopback, and the console in Chromium."""
+
+import asyncio
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+from typing import Any, Final
+
+import pytest
+from aiohttp import ClientSession
+from playwright.async_api import Page
+
+from benchmarks import tours
+from benchmarks.bench import Bench
+from benchmarks.commands import Terminal, terminal
+from benchmarks.report import Table, Unmeasurable
+from benchmarks.sides import ROOT
+from benchmarks.tours import CUSTOMER, Timings, expect
+from benchmarks.workloads import bursty
+from tests.support.browser import new_page
+
+_LONG_ORDER: Final = "workflow=orders&key=H-0"
+_LISTS: Final = ("held", "todos", "subqueues", "export?workflow=orders")
+# An address, and text that the page has only once it shows the folder's data.
+_PAGES: Final = {
+    "held keys": ("held", "X-"),
+    "to-dos": ("todos", "X-"),
+    "subqueues": ("subqueues", "X-"),
+    "the long order": (f"key?{_LONG_ORDER}", "Timeline"),
+    "a held order": (f"key?workflow=orders&key=X-1&customer={CUSTOMER}", "blocks this key"),
+}
+_DRAWN: Final = """async (text) => {
+  const frame = () => new Promise(requestAnimationFrame);
+  const main = document.querySelector("main");
+  while (main.ariaBusy || !main.textContent.includes(text)) await frame();
+  await frame();
+}"""
+
+
+def run(bench: Bench) -> list[Table]:
+    try:
+        header, rows = tours.small_and_large(bench, _tour)
+    except (pytest.skip.Exception, pytest.fail.Exception) as missing:
+        raise Unmeasurable(missing.msg) from None
+    return [Table("served", "Measured: ms by the wall clock.", header, rows)]
+
+
+def _tour(count: int) -> Timings:
+    async def tour() -> None:
+        async with _serving(shell) as console:
+            root = console.removesuffix("console") + "convoy/"
+            async with ClientSession(root, raise_for_status=True) as api:
+                await _api(api, count, watch)
+                async with new_page() as page, asyncio.timeout(120):
+                    await _console(page, console, watch)
+
+    watch = _Stopwatch()
+    with terminal() as shell:
+        tours.fill(shell, count)
+        asyncio.run(tour())
+    feeding = asyncio.run(_feeding(10 * count))
+    return {**watch.timings, "`run`: 10 N bursty transactions, into an empty folder": feeding}
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.timings: Timings = {}
+
+    async def time(self, name: str, work: Awaitable[Any]) -> Any:
+        started = time.perf_counter()
+        result = await work
+        self.timings[name] = time.perf_counter() - started
+        return result
+
+
+@asynccontextmanager
+async def _serving(shell: Terminal) -> AsyncIterator[str]:
+    """Gives the console's address."""
+    command = ("-m", "convoy", "serve", "--port", "0", "--data", shell.data)
+    server = await asyncio.create_subprocess_exec(
+        sys.executable, *command, cwd=ROOT, stdout=asyncio.subprocess.PIPE
+    )
+    try:
+        assert server.stdout
+        yield (await server.stdout.readline()).decode().split()[-1]
+    finally:
+        server.terminate()
+        await server.wait()
+
+
+async def _call(api: ClientSession, path: str, **body: Any) -> Any:
+    async with api.post(path, json=body) if body else api.get(path) as response:
+        return await response.json()
+
+
+async def _api(api: ClientSession, count: int, watch: _Stopwatch) -> None:
+    async def timed(path: str, **body: Any) -> Any:
+        name = f"`{'POST' if body else 'GET'} {path.partition('?')[0]}`"
+        return await watch.time(name, _call(api, path, **body))
+
+    await _call(api, "workflows")  # opens the connection
+    expect("the status has to-dos", (await timed("status"))["todos"] > 0, True)
+    for path in (*_LISTS, f"key/history?{_LONG_ORDER}"):
+        expect(f"{path} has items", bool((await timed(path))["items"]), True)
+    expect("transactions", (await timed(f"key?{_LONG_ORDER}"))["transactions"], count)
+    key = {"workflow": "orders", "key": "X-0", "customer": CUSTOMER}
+    hold = (await _call(api, f"key?workflow=orders&key=X-0&customer={CUSTOMER}"))["hold"]
+    expect("the skip", (await timed("key/skip", **key, blocker=hold["blocker"]))["status"], "done")
+    retried = await timed("bulk", action="retry", workflow="orders")
+    expect("retries in a page", len(retried["items"]), min(100, count - 1))
+
+
+async def _console(page: Page, console: str, watch: _Stopwatch) -> None:
+    """Each time ends at the frame that draws the result."""
+
+    async def until(text: str, step: Awaitable[Any]) -> None:
+        await step
+        await page.evaluate(_DRAWN, text)
+
+    await watch.time("Console: first load, of the overview", until("X-", page.goto(console)))
+    for name, (address, text) in _PAGES.items():
+        await page.goto(f"{console}#/nowhere")
+        await page.get_by_role("alert").wait_for()
+        await watch.time(f"Console: {name}", until(text, page.goto(f"{console}#/{address}")))
+    await page.get_by_role("button", name="Skip", exact=True).click()
+    confirm = page.get_by_role("button", name="Skip it")
+    await confirm.wait_for()
+    await watch.time("Console: skip its blocker", until("by the console", confirm.press("Enter")))
+
+
+async def _feeding(count: int) -> float:
+    """While the server is the host, `convoy run` only sends and waits."""
+    with terminal() as shell:
+        async with _serving(shell):
+            timing = await asyncio.to_thread(shell.run, bursty(count))
+        shell.export(bursty(count))
+    return timing.seconds
