@@ -57,8 +57,11 @@ class Context:
         self.held = held
         """Whether other transactions of this key are waiting. One of them may be a cancellation."""
         self._machine = machine
-        self._state = machine.state
         self._world = world
+
+    @property
+    def _state(self) -> KeyState:
+        return self._machine.state
 
     @property
     def key(self) -> Key:

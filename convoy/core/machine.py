@@ -42,7 +42,7 @@ class Machine:
         self.loaded: Loaded = {}
         self.saved: Loaded = {}
         self._spares = spares
-        self.state = state
+        self._state: KeyState | None = state
         self._workflow = workflow
         self.transaction = transaction
         reply = transaction.reply if transaction else None
@@ -57,8 +57,16 @@ class Machine:
         """Rules run inside this. They share one time limit, set when the first of them can wait."""
 
     async def __aexit__(self, *failure: Any) -> None:
+        self._state = None
         if self._time_limit:
             await self._time_limit.__aexit__(*failure)
+
+    @property
+    def state(self) -> KeyState:
+        # When one branch of a `gather` raises, the others run on.
+        if self._state is None:
+            raise Misconfigured("a task outlived the rule that started it, and may change nothing")
+        return self._state
 
     @property
     def now(self) -> datetime:
@@ -145,6 +153,8 @@ class Machine:
                 limit = self._workflow.rule_time_limit.total_seconds()
                 self._time_limit = await asyncio.timeout(limit).__aenter__()
             result = await result
+            if self._time_limit.expired():  # the rule swallowed its cancellation
+                raise TimeoutError
         if result is None or isinstance(result, str):
             return result
         raise TypeError(f"a rule returns a state's name or None, not {type(result).__name__}")

@@ -107,7 +107,7 @@ class Step:
         try:
             async with machine:
                 await work
-            machine.save()
+                machine.save()
         except Interrupted:
             raise
         except Exception as error:

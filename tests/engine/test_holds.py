@@ -1,6 +1,7 @@
 """Failures hold the key, never the queue, and order survives them."""
 
 import asyncio
+from contextlib import suppress
 from datetime import timedelta
 from itertools import pairwise
 
@@ -90,9 +91,11 @@ def test_a_rule_that_hangs_fails_at_the_time_limit(start):
     assert (app.hold("A").kind, app.hold("A").reason) == ("poison", "timed out (rules have 5 s)")
 
 
-def test_the_rules_of_one_transaction_share_the_time_limit_and_the_next_has_its_own(start):
+@pytest.mark.parametrize("swallowed", [(), (asyncio.CancelledError,)])
+def test_one_transactions_rules_share_the_time_limit_and_the_next_has_its_own(start, swallowed):
     async def slow(entity, context):
-        await asyncio.sleep(3)
+        with suppress(*swallowed):
+            await asyncio.sleep(3)
 
     states = {"open": State(to=["far"], resting=True), "far": State(enter=[slow], final=True)}
     limits = {"rule_time_limit": timedelta(seconds=5), "retry": Backoff(attempts=1)}
@@ -107,6 +110,29 @@ def test_the_rules_of_one_transaction_share_the_time_limit_and_the_next_has_its_
     app.send(*notes("A1", "A2", "A3"))
     assert outcomes(app) == (["A1", "A2"], [], ["A3"])
     assert app.hold("A").reason == "timed out (rules have 5 s)"
+
+
+def test_a_task_that_outlives_its_rule_leaves_no_trace(start):
+    workflow = Workflow("orders", "orderId", [Lifecycle(Entity, {"open": State(resting=True)})])
+    recalled = []
+
+    async def refuse():
+        raise Reject("no")
+
+    async def dawdle(context):
+        await asyncio.sleep(1)
+        context.remember("trace", True)
+
+    @workflow.op(when=[NEW, "open"])
+    async def note(entity, op, context):
+        if context.transaction_id == "A1":
+            await asyncio.gather(refuse(), dawdle(context))
+        await asyncio.sleep(2)
+        recalled.append(await context.recall("trace"))
+
+    app = start(workflow)
+    app.send(*notes("A1", "A2"))
+    assert (outcomes(app), recalled) == ((["A2"], ["A1"], []), [None])
 
 
 def test_a_workflow_may_hold_on_a_rejection(start):
