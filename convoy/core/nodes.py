@@ -21,13 +21,13 @@ class Link(Struct, array_like=True, eq=False):
     """The lowest name that belongs below. Ignored in a node's first link."""
     page: int
     version: int
-    pending: Entries = {}
+    pending: Entries
     """Entries on their way down, which are newer than any below."""
-    size: int = 0
+    size: int
     """The bytes that were added to `pending`, those since overwritten included."""
-    crowded: bool = False
+    crowded: bool
     """Whether a node below has far more pending than it should."""
-    marks: bytes = b""
+    marks: bytes
     """Two bytes of hash for each name below, if that is a leaf: a new name needs no read."""
 
     def rules_out(self, name: str) -> bool:

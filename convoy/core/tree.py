@@ -9,7 +9,6 @@ Pages are rewritten in the commit that rewrites the head. Each link carries the 
 page that it points to, so a reader with an old head meets a `Conflict`, never a mixture.
 """
 
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from msgspec import Raw
@@ -17,15 +16,14 @@ from msgspec import Raw
 from convoy.core.errors import Conflict
 from convoy.core.messages import encode
 from convoy.core.nodes import DELETED, Entries, Link, Node, Root, marks_of, read_page, write_page
+from convoy.core.page_cache import PageCache
 
 PAGE_BYTES = 48 * 1024
 FAN_OUT = 8
-# Most of a history is never read again, so the cache grows only as it misses what it dropped.
-FEWEST_CACHED, MOST_CACHED = 16, 400
 # A commit has limits, so past this many pages a node may stay overfull until its next turn.
 _PAGES_PER_COMMIT = 14
 _BYTES_PER_COMMIT = _PAGES_PER_COMMIT * PAGE_BYTES
-_OVERFULL_BYTES = 4 * PAGE_BYTES
+_OVERFULL_ROOT, _OVERFULL_PAGE = 4 * PAGE_BYTES, 10 * PAGE_BYTES
 
 ReadRow = Callable[[str], Awaitable[bytes | None]]
 
@@ -42,9 +40,7 @@ class Tree:
         """Bytes put since the last `spill`."""
         self._label = label
         self._read = read
-        self._cache: OrderedDict[int, Node] = OrderedDict()
-        self._room = FEWEST_CACHED
-        self._dropped: set[int] = set()
+        self._cache = PageCache()
         self._undo: list[tuple[str, Raw | None]] = []
         self._rows: dict[str, bytes | None] = {}
         # Pages that a scan read only to find them deleted from above, and the pages over them.
@@ -56,8 +52,8 @@ class Tree:
 
     @property
     def weight(self) -> int:
-        """Roughly how many stored bytes it keeps in memory."""
-        return len(self._cache) * PAGE_BYTES
+        """How many stored bytes of pages it keeps in memory."""
+        return self._cache.weight
 
     @property
     def is_crowded(self) -> bool:
@@ -70,13 +66,10 @@ class Tree:
             link = node.links[node.route(name)]
             if (value := link.pending.get(name)) is not None:
                 break
-            if link.page in self._cache:
-                self._cache.move_to_end(link.page)
-                node = self._cache[link.page]
-            elif link.rules_out(name):
+            below = self._cache.get(link)
+            if below is None and link.rules_out(name):
                 break
-            else:
-                node = await self._load(link)
+            node = below or await self._load(link)
         return None if value is None or value == DELETED else value
 
     def put(self, name: str, value: object) -> None:
@@ -137,23 +130,13 @@ class Tree:
         return []
 
     async def _load(self, link: Link) -> Node:
-        node = self._cache.get(link.page)
-        if node is None:
-            if link.page in self._dropped and self._room < MOST_CACHED:
-                self._room += 1
-            data = await self._read(self.row(link.page))
-            page = read_page(data) if data else None
-            if page is None or page.version != link.version:
-                raise Conflict("the key changed while it was being read")
-            node = page.node
-        self._keep(link.page, node)
-        return node
-
-    def _keep(self, page: int, node: Node) -> None:
-        self._cache[page] = node
-        self._cache.move_to_end(page)
-        if len(self._cache) > self._room:
-            self._dropped.add(self._cache.popitem(last=False)[0])
+        if node := self._cache.get(link):
+            return node
+        data = await self._read(self.row(link.page))
+        if not data or (page := read_page(data)).version != link.version:
+            raise Conflict("the key changed while it was being read")
+        self._cache.keep(link, page.node, len(data))
+        return page.node
 
     async def spill(self, version: int) -> dict[str, bytes | None]:
         """Shrink the root to a page, and return the rows to write or delete along with it."""
@@ -178,7 +161,8 @@ class Tree:
         for link in [link for link in node.links if link.crowded or link.page in self._stale]:
             if self._has_budget():
                 await self._empty(node, link, version)
-        while node.pending_bytes > (PAGE_BYTES if self._has_budget() else _OVERFULL_BYTES):
+        overfull = _OVERFULL_ROOT if node is self.root else _OVERFULL_PAGE
+        while node.pending_bytes > (PAGE_BYTES if self._has_budget() else overfull):
             await self._empty(node, max(node.links, key=lambda link: link.size), version)
 
     async def _empty(self, node: Node, link: Link, version: int) -> None:
@@ -197,19 +181,18 @@ class Tree:
         fits = len(node.links) <= FAN_OUT if node.links else len(data) <= PAGE_BYTES
         if old and not node.links and not node.entries:
             self._rows[self.row(old.page)] = None
-            self._cache.pop(old.page, None)
+            self._cache.forget(old.page)
             return []
         links: list[Link] = []
         for first, piece in [("", node)] if fits else node.split(PAGE_BYTES, FAN_OUT):
             if old and not links:
-                link = Link(old.first, old.page, version)
+                first, page = old.first, old.page
             else:
-                link = Link(first, self.root.pages, version)
-                self.root.pages += 1
-            link.crowded, link.marks = _is_crowded(piece), marks_of(piece, old if fits else None)
-            self._rows[self.row(link.page)] = data if fits else write_page(piece, version)
-            self._keep(link.page, piece)
-            links.append(link)
+                page, self.root.pages = self.root.pages, self.root.pages + 1
+            marks = marks_of(piece, old if fits else None)
+            links.append(Link(first, page, version, {}, 0, _is_crowded(piece), marks))
+            self._rows[self.row(page)] = row = data if fits else write_page(piece, version)
+            self._cache.keep(links[-1], piece, len(row))
         return links
 
 

@@ -95,7 +95,7 @@ class Repository:
                 await self.withdraw(head.key.workflow, reason, row)
 
     async def make_room(self, loaded: Loaded) -> None:
-        """Commits that only move entries down, so that the next step's is sure to fit."""
+        """Commits that only move entries down, to leave the next step's commit room for its own."""
         state = loaded.state
         while state.ids.is_crowded or state.payloads.is_crowded:
             state.head.version += 1

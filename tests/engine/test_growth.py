@@ -8,7 +8,7 @@ import pytest
 from msgspec.json import decode
 
 from convoy import NEW, Entity, Lifecycle, State, Workflow
-from convoy.core import tree
+from convoy.core import page_cache, tree
 from convoy.core.errors import Conflict
 from convoy.core.messages import encode
 from convoy.core.nodes import Root
@@ -80,7 +80,7 @@ def test_an_order_of_100000_transactions_costs_no_more_at_its_end(app, calls):
 
 
 def test_new_ids_cost_few_reads_in_an_order_that_has_outgrown_the_cache(app, calls, monkeypatch):
-    monkeypatch.setattr(tree, "MOST_CACHED", 16)
+    monkeypatch.setattr(page_cache, "MOST_BYTES", page_cache.LEAST_BYTES)
     adds = random_adds(22_000)
     send_all(app, [create(), *adds[:20_000]])
     calls.clear()
@@ -155,6 +155,25 @@ def test_rules_that_scatter_large_values_never_outgrow_a_commit(start):
     assert not any(listener.failed for listener in app.embedded.host.listeners)
 
 
+async def test_the_cache_of_pages_goes_by_their_real_size():
+    rows = {}
+
+    async def read(name):
+        reads.append(name)
+        return rows.get(name)
+
+    pages, reads, names = Tree("p", Root(), read), [], [f"{n:03d}" for n in range(150)]
+    for version, name in enumerate(names, 1):
+        pages.put(name, "x" * 200_000)
+        rows |= await pages.spill(version)
+    for _ in range(3):
+        reads.clear()
+        for name in names:
+            await pages.get(name)
+    assert page_cache.MOST_BYTES / 2 < pages.weight <= page_cache.MOST_BYTES
+    assert len(reads) >= len(names) - page_cache.MOST_BYTES // 200_000
+
+
 def test_one_id_reused_without_end_costs_no_more_each_time(app):
     send_all(app, [create(), *[add("same", n) for n in range(3000)] * 2])
     assert len(outcomes(app)[1]) == 2999
@@ -165,8 +184,8 @@ def test_one_id_reused_without_end_costs_no_more_each_time(app):
 async def test_the_tree_agrees_with_a_dict_through_spills_and_reloads(seed, monkeypatch):
     monkeypatch.setattr(tree, "PAGE_BYTES", 120)
     monkeypatch.setattr(tree, "FAN_OUT", 3)
-    monkeypatch.setattr(tree, "FEWEST_CACHED", 2)
-    monkeypatch.setattr(tree, "MOST_CACHED", 10)
+    monkeypatch.setattr(page_cache, "LEAST_BYTES", 240)
+    monkeypatch.setattr(page_cache, "MOST_BYTES", 1200)
     monkeypatch.setattr(tree, "_PAGES_PER_COMMIT", 1 + seed)
     rng, rows, model = random.Random(seed), {}, {}
 

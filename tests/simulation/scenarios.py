@@ -6,7 +6,7 @@ from copy import copy
 from unittest.mock import patch
 
 from convoy import Backoff
-from convoy.core import line, step, tree
+from convoy.core import line, page_cache, step, tree
 from convoy.core.stored import Blocked, Judged, Moved, Polled
 from convoy.operate.control import Control
 from convoy.testing import Fault, Simulation
@@ -21,8 +21,9 @@ class Cramped(Simulation):
     def run(self, seed):
         page, transactions = (400, 1500)[seed // 3 % 2], 1 + seed % 3
         with (
-            patch.multiple(tree, PAGE_BYTES=page, _OVERFULL_BYTES=4 * page, FAN_OUT=3),
-            patch.multiple(tree, FEWEST_CACHED=1, MOST_CACHED=3, _PAGES_PER_COMMIT=1 + seed % 5),
+            patch.multiple(tree, PAGE_BYTES=page, FAN_OUT=3, _PAGES_PER_COMMIT=1 + seed % 5),
+            patch.multiple(tree, _OVERFULL_ROOT=4 * page, _OVERFULL_PAGE=10 * page),
+            patch.multiple(page_cache, LEAST_BYTES=page, MOST_BYTES=3 * page),
             patch.object(step, "STEP_TRANSACTIONS", transactions),
             patch.object(line, "STEP_TRANSACTIONS", transactions),
         ):
