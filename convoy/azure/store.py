@@ -159,7 +159,9 @@ class AzureStore:
 
     async def _call(self, call: Callable[[], Awaitable[T]]) -> T:
         try:
-            async with asyncio.timeout(self._deadline), self._turns:
+            async with asyncio.timeout(self._deadline) as limit, self._turns:
+                # Afresh, or in a long queue each call would get its turn only to be cut off.
+                limit.reschedule(asyncio.get_running_loop().time() + self._deadline)
                 creations = self._creations
                 try:
                     return await call()

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 import traceback
+from collections import Counter
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import pytest
 from aiohttp import web
+from azure.data.tables.aio import TableClient
 
 from convoy.azure.store import CALLS_AT_ONCE, AzureStore
 from convoy.core.errors import Conflict, Malformed, Unavailable
+from convoy.local import virtual_time
 from convoy.ports import Write
 from tests.support.azurite import Azurite
 from tests.support.proxy import Proxy
@@ -123,6 +126,21 @@ async def test_a_crowd_of_calls_takes_turns():
     async with serving(answer) as port, AzureStore(Azurite(port).settings()) as store:
         await asyncio.gather(*(store.commit(f"p{n}", [Write("a", b"")]) for n in range(200)))
     assert most == CALLS_AT_ONCE
+
+
+def test_waiting_for_a_turn_does_not_use_up_a_calls_own_time(monkeypatch):
+    async def slow(*arguments, **options):
+        await asyncio.sleep(20)
+        return {"etag": "1"}
+
+    async def main():
+        async with AzureStore(Azurite(1).settings()) as store:
+            calls = (store.commit(f"p{n}", [Write("a", b"")]) for n in range(3 * CALLS_AT_ONCE))
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    monkeypatch.setattr(TableClient, "upsert_entity", slow)
+    done = Counter(map(type, virtual_time.run(main())))
+    assert done == {str: 2 * CALLS_AT_ONCE, Unavailable: CALLS_AT_ONCE}
 
 
 async def test_a_single_write_is_one_plain_request_and_no_table_is_created_for_it():
