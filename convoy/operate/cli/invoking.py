@@ -1,7 +1,6 @@
 """Running one command: its options, its event loop, and its errors as exit codes."""
 
 import asyncio
-import atexit
 import gc
 import io
 import logging
@@ -25,7 +24,6 @@ NEEDS_ATTENTION, BAD_INPUT, UNAVAILABLE = 1, 2, 3
 
 def invoke(module: str, name: str, arguments: list[str]) -> int:
     gc.set_threshold(50_000)  # or a long run keeps walking the sessions that are in flight
-    atexit.register(gc.freeze)  # a last walk over every module is an eighth of a short command
     command = getattr(import_module(f"convoy.operate.cli.{module}"), name)
 
     @wraps(command)
