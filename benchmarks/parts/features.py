@@ -41,12 +41,13 @@ def _devices(shell: Terminal, count: int) -> _Timings:
 
 
 def _one_device(shell: Terminal, count: int) -> _Timings:
-    kinds = ("onDemandRead", "deviceStatusCheck", "remoteDisconnect", "remoteConnect")
-    commands = [{"op": "command", "command": kinds[n % 4]} for n in range(count // 10)]
+    kinds = ("remoteDisconnect", "remoteConnect")
+    commands = [{"op": "command", "command": kinds[n % 2]} for n in range(count // 10)]
     ledger = [{"deviceId": "M-1", **step} for step in ({"op": "register"}, *commands)]
     yield "`run`: N / 10 commands at once for one device", shell.run(ledger).seconds
     shell.convoy("export", "devices")
-    expect("activities", len(next(shell.lines())["activities"]), len(commands))
+    outcomes = [each["outcome"] for each in next(shell.lines())["activities"]]
+    expect("commands carried out", outcomes.count("carried out"), len(commands))
 
 
 def _unreadables(shell: Terminal, count: int) -> _Timings:
