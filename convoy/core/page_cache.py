@@ -8,7 +8,7 @@ from collections import OrderedDict
 from convoy.core.nodes import Link, Node
 
 # As stored. In memory they take a few times that.
-LEAST_BYTES, MOST_BYTES = 768 * 1024, 16 * 1024 * 1024
+LEAST_BYTES, MOST_BYTES = 2 * 1024 * 1024, 16 * 1024 * 1024
 
 
 class PageCache:

@@ -80,7 +80,8 @@ def test_an_order_of_100000_transactions_costs_no_more_at_its_end(app, calls):
 
 
 def test_new_ids_cost_few_reads_in_an_order_that_has_outgrown_the_cache(app, calls, monkeypatch):
-    monkeypatch.setattr(page_cache, "MOST_BYTES", page_cache.LEAST_BYTES)
+    monkeypatch.setattr(page_cache, "LEAST_BYTES", 768 * 1024)
+    monkeypatch.setattr(page_cache, "MOST_BYTES", 768 * 1024)
     adds = random_adds(22_000)
     send_all(app, [create(), *adds[:20_000]])
     calls.clear()
