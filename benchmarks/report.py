@@ -3,13 +3,25 @@
 import os
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+
+import pytest
 
 
 class Unmeasurable(Exception):
     """A part cannot run as things are. The message says what it needs."""
+
+
+@contextmanager
+def needing_tools() -> Iterator[None]:
+    """Around the tests' own helpers, which tell of a missing tool as a test would."""
+    try:
+        yield
+    except (pytest.skip.Exception, pytest.fail.Exception) as missing:
+        raise Unmeasurable(missing.msg) from None
 
 
 class Table(NamedTuple):

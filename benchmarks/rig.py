@@ -11,9 +11,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Final
 
-import pytest
-
-from benchmarks.report import Unmeasurable
+from benchmarks.report import needing_tools
 from convoy import azure
 from convoy.ports import Backend, Message, QueueOptions
 from tests.support import amqp_front, azurite, tools
@@ -45,10 +43,8 @@ class Rig:
 
 @contextmanager
 def running() -> Iterator[Rig]:
-    try:
+    with needing_tools():
         tools.node(), tools.node_package("azurite")
-    except (pytest.skip.Exception, pytest.fail.Exception) as missing:
-        raise Unmeasurable(missing.msg) from None
     ours, theirs = multiprocessing.Pipe()
     front = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs,))
     front.start()

@@ -36,8 +36,7 @@ def _devices(shell: Terminal, count: int) -> _Timings:
     ledger = [{"deviceId": f"M-{n}", **step} for n in range(count) for step in steps]
     yield "`run`: N devices, each with a command", shell.run(ledger).seconds
     yield "`export devices`", shell.convoy("export", "devices").seconds
-    outcomes = [each["outcome"] for line in shell.lines() for each in line["activities"]]
-    expect("commands carried out", outcomes.count("carried out"), count)
+    _expect_carried_out(shell, count)
 
 
 def _one_device(shell: Terminal, count: int) -> _Timings:
@@ -46,8 +45,13 @@ def _one_device(shell: Terminal, count: int) -> _Timings:
     ledger = [{"deviceId": "M-1", **step} for step in ({"op": "register"}, *commands)]
     yield "`run`: N / 10 commands at once for one device", shell.run(ledger).seconds
     shell.convoy("export", "devices")
-    outcomes = [each["outcome"] for each in next(shell.lines())["activities"]]
-    expect("commands carried out", outcomes.count("carried out"), len(commands))
+    _expect_carried_out(shell, len(commands))
+
+
+def _expect_carried_out(shell: Terminal, count: int) -> None:
+    """By the export that was just printed."""
+    outcomes = [each["outcome"] for line in shell.lines() for each in line["activities"]]
+    expect("commands carried out", outcomes.count("carried out"), count)
 
 
 def _unreadables(shell: Terminal, count: int) -> _Timings:

@@ -7,14 +7,13 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from typing import Any, Final
 
-import pytest
 from aiohttp import ClientSession
 from playwright.async_api import Page
 
 from benchmarks import tours
 from benchmarks.bench import Bench
 from benchmarks.commands import Terminal, terminal
-from benchmarks.report import Table, Unmeasurable
+from benchmarks.report import Table, needing_tools
 from benchmarks.sides import ROOT
 from benchmarks.tours import CUSTOMER, Timings, expect
 from benchmarks.workloads import bursty
@@ -39,10 +38,8 @@ _DRAWN: Final = """async (text) => {
 
 
 def run(bench: Bench) -> list[Table]:
-    try:
+    with needing_tools():
         header, rows = tours.small_and_large(bench, _tour)
-    except (pytest.skip.Exception, pytest.fail.Exception) as missing:
-        raise Unmeasurable(missing.msg) from None
     return [Table("served", "Measured: ms by the wall clock.", header, rows)]
 
 
