@@ -38,6 +38,13 @@ def fill(shell: Terminal, count: int) -> Timing:
     return shell.run(held, expect=1)
 
 
+def switchings(device: str, count: int) -> list[dict[str, str]]:
+    """Register a device, and switch it off and on by turns."""
+    kinds = ("remoteDisconnect", "remoteConnect")
+    commands = ({"op": "command", "command": kinds[n % 2]} for n in range(count))
+    return [{"deviceId": device, **step} for step in ({"op": "register"}, *commands)]
+
+
 def expect(what: str, found: object, expected: object) -> None:
     if found != expected:
         raise WrongResult(f"{what}: {found}, and not {expected}")

@@ -11,7 +11,7 @@ from benchmarks.commands import Terminal, terminal
 from benchmarks.report import Table
 from benchmarks.sides import ROOT
 from benchmarks.tours import CUSTOMER, expect
-from benchmarks.workloads import write_lines
+from benchmarks.workloads import bursty, write_lines
 from convoy.local.embedded import open_embedded
 from convoy.local.loader import load_app
 
@@ -25,7 +25,8 @@ def run(bench: Bench) -> Iterator[Table]:
 
 def _tour(count: int) -> dict[str, float]:
     timings: dict[str, float] = {}
-    for feature in (_devices, _one_device, _unreadables, _acknowledgments, _payments, _operating):
+    feeding = (_devices, _one_device, _unreadables, _acknowledgments, _payments, _sending)
+    for feature in (*feeding, _operating, _repairing, _developing):
         with terminal() as shell:
             timings.update(feature(shell, count))
     return timings
@@ -40,12 +41,10 @@ def _devices(shell: Terminal, count: int) -> _Timings:
 
 
 def _one_device(shell: Terminal, count: int) -> _Timings:
-    kinds = ("remoteDisconnect", "remoteConnect")
-    commands = [{"op": "command", "command": kinds[n % 2]} for n in range(count // 10)]
-    ledger = [{"deviceId": "M-1", **step} for step in ({"op": "register"}, *commands)]
+    ledger = tours.switchings("M-1", count // 10)
     yield "`run`: N / 10 commands at once for one device", shell.run(ledger).seconds
     shell.convoy("export", "devices")
-    _expect_carried_out(shell, len(commands))
+    _expect_carried_out(shell, count // 10)
 
 
 def _expect_carried_out(shell: Terminal, count: int) -> None:
@@ -80,6 +79,13 @@ def _payments(shell: Terminal, count: int) -> _Timings:
     expect("orders paid", sum(line["state"] == "paid" for line in shell.lines()), count)
 
 
+def _sending(shell: Terminal, count: int) -> _Timings:
+    ledger = write_lines(shell.folder / "ledger.jsonl", bursty(10 * count))
+    yield "`send`: 10 N bursty transactions", shell.convoy("send", ledger).seconds
+    shell.convoy("run")
+    shell.export(bursty(10 * count))
+
+
 def _operating(shell: Terminal, count: int) -> _Timings:
     """On N held orders, and one order of N transactions."""
 
@@ -98,6 +104,7 @@ def _operating(shell: Terminal, count: int) -> _Timings:
     for listing in ("held", "todos", "subqueues"):
         yield command(listing, "--json", lines=count)
     yield command("show orders H-0")
+    yield "`doctor`", shell.convoy("doctor", expect=0).seconds
     yield "The monitor batch", asyncio.run(_monitor_batch(shell.data))
     yield command("skip orders X-0", "--customer", CUSTOMER)
     for text in ("sweep orders", "trace orders", "pause orders", "resume orders"):
@@ -106,6 +113,41 @@ def _operating(shell: Terminal, count: int) -> _Timings:
     expect("orders released", orders_in("deleted"), count)
     yield command("erase orders --all", "--customer", CUSTOMER, "--yes")
     expect("orders erased", orders_in("erased"), count)
+
+
+def _repairing(shell: Terminal, count: int) -> _Timings:
+    """One key each, beside N held orders. Each exits with 0 only once its key has done it."""
+    tours.fill(shell, count)
+    shell.run(
+        [
+            {"orderId": "R", "id": "create", "op": "create"},
+            *({"orderId": "R", "id": id, "op": "modify", "target": 0, "amount": 1} for id in "ab"),
+            *({"orderId": "R", "id": id, "op": "?"} for id in "cd"),
+            {"deviceId": "M", "op": "answer", "communicationId": "none", "status": "failed"},
+        ],
+        expect=1,
+    )
+    shell.convoy("todos", "devices", "--json")
+    [todo], add = shell.lines(), '{"op": "add", "amount": 1}'
+    for name, *arguments in (
+        ("retry", "orders", "R"),
+        ("replace", "orders", "R", add),
+        ("move", "orders", "R", "d", "--to", "aside"),
+        ("correct", "orders", "R", "a", add),
+        ("dismiss", "orders", "R", "b"),
+        ("apply", "devices", "M", "retryAll"),
+        ("close", "devices", "M", todo["cause"]),
+    ):
+        yield f"`{name}`, on one key", shell.convoy(name, *arguments).seconds
+    shell.convoy("export", "orders")
+    [repaired] = (line for line in shell.lines() if line["orderId"] == "R")
+    expect("the repaired order", (repaired["total"], repaired["waiting"]), ("2", []))
+
+
+def _developing(shell: Terminal, count: int) -> _Timings:
+    """These read no data, so N makes no difference."""
+    for name, *arguments in (("schema",), ("diagram",), ("init", shell.folder / "app")):
+        yield f"`{name}`", shell.python("-m", "convoy", name, *arguments).seconds
 
 
 async def _monitor_batch(data: Path) -> float:

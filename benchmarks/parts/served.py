@@ -20,6 +20,7 @@ from benchmarks.workloads import bursty
 from tests.support.browser import new_page
 
 _LONG_ORDER: Final = "workflow=orders&key=H-0"
+_DEVICE: Final = "workflow=devices&key=M"
 _LISTS: Final = ("held", "todos", "subqueues", "export?workflow=orders")
 # An address, and text that the page has only once it shows the folder's data.
 _PAGES: Final = {
@@ -27,6 +28,7 @@ _PAGES: Final = {
     "to-dos": ("todos", "X-"),
     "subqueues": ("subqueues", "X-"),
     "the long order": (f"key?{_LONG_ORDER}", "Timeline"),
+    "a device": (f"key?{_DEVICE}", "Timeline"),
     "a held order": (f"key?workflow=orders&key=X-1&customer={CUSTOMER}", "blocks this key"),
 }
 _DRAWN: Final = """async (text) => {
@@ -54,6 +56,7 @@ def _tour(count: int) -> Timings:
 
     watch = _Stopwatch()
     with terminal() as shell:
+        shell.run(tours.switchings("M", count // 10))
         tours.fill(shell, count)
         asyncio.run(tour())
     feeding = asyncio.run(_feeding(10 * count))
@@ -104,6 +107,8 @@ async def _api(api: ClientSession, count: int, watch: _Stopwatch) -> None:
     key = {"workflow": "orders", "key": "X-0", "customer": CUSTOMER}
     hold = (await _call(api, f"key?workflow=orders&key=X-0&customer={CUSTOMER}"))["hold"]
     expect("the skip", (await timed("key/skip", **key, blocker=hold["blocker"]))["status"], "done")
+    device = {"workflow": "devices", "key": "M", "transaction": {"op": "retryAll"}}
+    expect("the device's op", (await timed("key/apply", **device))["status"], "done")
     retried = await timed("bulk", action="retry", workflow="orders")
     expect("retries in a page", len(retried["items"]), min(100, count - 1))
 
