@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from convoy.core import errors, rules
     from convoy.core.context import Context
     from convoy.core.errors import NotYet, Reject
-    from convoy.core.fields import Amount, Id, Moment, Op
+    from convoy.core.fields import Amount, Id, Moment
     from convoy.core.lifecycle import STOP, Backoff, Entity, Lifecycle, State
+    from convoy.core.op import Op
     from convoy.core.view import KeyView
     from convoy.core.workflow import NEW, Workflow
 
@@ -23,7 +24,8 @@ _HOMES = {
     "app": ("Convoy",),
     "core.context": ("Context",),
     "core.errors": ("NotYet", "Reject"),
-    "core.fields": ("Amount", "Id", "Moment", "Op"),
+    "core.fields": ("Amount", "Id", "Moment"),
+    "core.op": ("Op",),
     "core.lifecycle": ("STOP", "Backoff", "Entity", "Lifecycle", "State"),
     "core.view": ("KeyView",),
     "core.workflow": ("NEW", "Workflow"),

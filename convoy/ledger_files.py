@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from convoy.core import jsontext
-from convoy.core.envelopes import entries
+from convoy.core.envelopes import ShapeOf, entries
 from convoy.core.errors import Malformed
-from convoy.core.fields import show
+from convoy.core.jsontext import show
 
 MAX_DOCUMENT = 32_000_000
 """Characters in one transaction or envelope. An array is read item by item, and has no limit."""
@@ -30,7 +30,8 @@ def standard_input() -> BinaryIO:
 class LedgerFile:
     """Iterate over it for its transactions. Raises `Malformed`, which `place` locates."""
 
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: BinaryIO, shape_of: ShapeOf | None = None) -> None:
+        self._shape_of = shape_of
         self._stream = stream
         self._start = stream.read(4)
         self._decoder = codecs.getincrementaldecoder(json.detect_encoding(self._start))()
@@ -45,7 +46,7 @@ class LedgerFile:
             if character == "[":
                 yield from self._items()
             else:
-                yield from entries(self._value())
+                yield from entries(self._value(), self._shape_of)
 
     @property
     def place(self) -> str:

@@ -15,11 +15,14 @@ from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any, Self
 from uuid import uuid4
 
-from convoy.core import jsontext
+from convoy.core import identity, jsontext
+from convoy.core.envelopes import ALIAS, ShapeOf
 from convoy.core.errors import Malformed, TooLarge
-from convoy.core.fields import pick, show
+from convoy.core.fields import identifier
+from convoy.core.jsontext import show
 from convoy.core.keys import session_for
 from convoy.core.ledger import LEDGER_QUEUE, MAX_NESTING, MAX_TRANSACTION_BYTES, nesting
+from convoy.core.names import others, pick_filled
 from convoy.ledger_files import LedgerFile, standard_input
 from convoy.ports import MAX_MESSAGE_BYTES, Bus, Message
 
@@ -32,6 +35,7 @@ TRANSACTIONS_PER_MESSAGE = 500
 _BODY_BYTES = MAX_MESSAGE_BYTES - 4096  # ids, framing and trace context count toward the limit
 _MESSAGES_PER_SEND = 16
 _SPOOLED_IN_MEMORY = 8 * 1024 * 1024
+_LONGEST_BATCH = 100
 _HASH_BYTES = 10
 _NO_HASH_YET = b"\0" * (2 * _HASH_BYTES)  # no JSON text has these bytes
 
@@ -67,17 +71,23 @@ class Producer:
             spool.add(transactions)
             return await self.send_spool(spool)
 
-    async def send_files(self, *paths: str | PathLike[str]) -> int:
-        """Send files, or nothing if one is not JSON. Sending a file again changes nothing."""
+    async def send_files(self, *paths: str | PathLike[str], batch: str | None = None) -> int:
+        """Send files, or nothing if one is not JSON. Sending a file again changes nothing.
+
+        Transactions with no `id` need a `batch`, whose name and their position give them one. A
+        new name declares them all new. Under one name, a file may grow at its end.
+        """
         with Spool() as spool:
             for path in paths:
-                spool.add_file(path)
+                spool.add_file(path, batch)
+            if batch is None:
+                spool.require_ids("a batch name")
             return await self.send_spool(spool)
 
     async def send_spool(self, spool: "Spool") -> int:
         messages = (Message(body, id, self._session) for id, body in spool)
-        while batch := list(islice(messages, _MESSAGES_PER_SEND)):
-            await self._bus.send(LEDGER_QUEUE, batch)
+        while some := list(islice(messages, _MESSAGES_PER_SEND)):
+            await self._bus.send(LEDGER_QUEUE, some)
         return spool.transactions
 
 
@@ -87,8 +97,11 @@ class Spool:
     A call that fails adds nothing, and the spool can still be added to and sent.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, shape_of: ShapeOf | None = None) -> None:
         self.transactions = 0
+        self.unnamed_in: dict[str, str] = {}
+        """Each file that has transactions with no id, by what the ids that they got start with."""
+        self._shape_of = shape_of
         self.unnamed = 0
         """How many transactions in files had no id, and were given one."""
         self._file = SpooledTemporaryFile(_SPOOLED_IN_MEMORY)  # noqa: SIM115
@@ -116,24 +129,43 @@ class Spool:
         first = self.transactions
         with self._all_or_nothing():
             try:
-                _, count = self._write(map(_encode_value, transactions))
+                count = self._write(map(_encode_value, transactions))
             except (Malformed, TooLarge) as error:
                 number = self.transactions - first + 1
                 raise type(error)(f"Transaction {number:,}: {error}. Nothing was sent.") from None
         self._parts.append((uuid4().hex, count))
 
-    def add_file(self, path: str | PathLike[str]) -> None:
+    def add_file(self, path: str | PathLike[str], batch: str | None = None) -> None:
         """`-` is the standard input."""
+        prefix = None if batch is None else _batch_prefix(batch)
         try:
             opened = nullcontext(standard_input()) if path == "-" else Path(path).open("rb")  # noqa: SIM115
         except OSError as error:
             raise Malformed(f"Cannot read {path}: {error.strerror}. Nothing was sent.") from None
+        unnamed, hash = self.unnamed, blake2b(digest_size=_HASH_BYTES)
         with opened as stream, self._all_or_nothing():
-            file = LedgerFile(stream)
+            file = LedgerFile(stream, self._shape_of)
             try:
-                self._parts.append(self._write(self._with_ids(file)))
+                count = self._write(self._with_ids(file, prefix, hash))
             except (Malformed, TooLarge) as error:
                 raise type(error)(f"{path}, {file.place}: {error}. Nothing was sent.") from None
+            if self.unnamed > unnamed:
+                if prefix in self.unnamed_in:
+                    raise Malformed(
+                        f"{self.unnamed_in[prefix]} and {path} both have lines with no id, and a"
+                        " batch is one file. Give each a name of its own. Nothing was sent."
+                    )
+                self.unnamed_in.setdefault(prefix or f"{hash.hexdigest()}-", str(path))
+        self._parts.append((hash.hexdigest(), count))
+
+    def require_ids(self, remedy: str) -> None:
+        """For a sender that cannot see what the keys have had."""
+        for path in self.unnamed_in.values():
+            raise Malformed(
+                f"{path} has lines with no id, so a rerun cannot be told from news. Give each line"
+                f" an id, or give {remedy}: under a new name, every line counts as new, even if it"
+                " was sent before. Nothing was sent."
+            )
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -145,40 +177,55 @@ class Spool:
             self.transactions, self.unnamed = counts
             raise
 
-    def _with_ids(self, file: LedgerFile) -> Iterator[bytes]:
-        """A missing id becomes the file's hash, once that is known, and the position."""
+    def _with_ids(self, file: LedgerFile, prefix: str | None, hash: blake2b) -> Iterator[bytes]:
+        """A missing id becomes a prefix and the position.
+
+        Without a batch, the prefix is the hash of the file's transactions, once that is known. No
+        encoding or layout changes it, and no release may: keys know earlier runs by it.
+        """
         filler = "0" * len(_NO_HASH_YET)
         for position, item in enumerate(file, 1):
-            if type(item) is dict and item.get("id") is None and not pick(item, ("id",)):
+            is_object = type(item) is dict
+            if is_object and not item.get("id") and not pick_filled(item, ("id",)):
                 self.unnamed += 1
                 item.pop("id", None)
-                named = _encode({"id": f"{filler}-{position}", **item})
-                yield named.replace(filler.encode(), _NO_HASH_YET, 1)
+                body = _encode({"id": f"{prefix or f'{filler}-'}{position}", **item})
+                body = body if prefix else body.replace(filler.encode(), _NO_HASH_YET, 1)
             else:
-                yield _encode(item)
+                body = _encode(item)
+            hash.update(_encode(others(item, (ALIAS,))) if is_object and ALIAS in item else body)
+            hash.update(b",")
+            yield body
 
-    def _write(self, transactions: Iterable[bytes]) -> tuple[str, int]:
-        """Returns their hash, which no encoding or layout changes, and the count of messages."""
-        hash, count = blake2b(digest_size=_HASH_BYTES), 0
-        for batch in self._batches(transactions):
-            items = b",".join(batch)
-            hash.update(items + b",")
-            self._file.write(b"[%b]\n" % items)
+    def _write(self, transactions: Iterable[bytes]) -> int:
+        """Returns the count of messages."""
+        count = 0
+        for message in self._messages(transactions):
+            self._file.write(b"[%b]\n" % b",".join(message))
             count += 1
-        return hash.hexdigest(), count
+        return count
 
-    def _batches(self, transactions: Iterable[bytes]) -> Iterator[list[bytes]]:
-        batch: list[bytes] = []
+    def _messages(self, transactions: Iterable[bytes]) -> Iterator[list[bytes]]:
+        message: list[bytes] = []
         size = 0
         for transaction in transactions:
-            if len(batch) == TRANSACTIONS_PER_MESSAGE or size + len(transaction) > _BODY_BYTES:
-                yield batch
-                batch, size = [], 0
-            batch.append(transaction)
+            if len(message) == TRANSACTIONS_PER_MESSAGE or size + len(transaction) > _BODY_BYTES:
+                yield message
+                message, size = [], 0
+            message.append(transaction)
             size += len(transaction) + 1
             self.transactions += 1
-        if batch:
-            yield batch
+        if message:
+            yield message
+
+
+def _batch_prefix(batch: str) -> str:
+    try:
+        if len(identifier(batch)) > _LONGEST_BATCH:
+            raise ValueError(f"is longer than {_LONGEST_BATCH} characters")
+    except ValueError as error:
+        raise Malformed(f"The batch's name {error}. Nothing was sent.") from None
+    return identity.batch_prefix(batch)
 
 
 def _encode_value(transaction: Any) -> bytes:

@@ -5,8 +5,9 @@ retry     the hold's blocker token      tries the blocker now, with all its atte
 skip      the hold's blocker token      sets the blocker aside, or gives up on the gap
 replace   the hold's blocker token      puts `transaction` in the blocker's place
 correct   a position in `rejected`      applies `transaction` instead, ahead of all that waits
-dismiss   a position in `rejected`      lets the rejection stand
-move      a position in `source`        moves it to `destination`; None is the key's own line
+dismiss   a position in `rejected`      lets the rejection stand, or gives up on what was moved
+          (or in `source`)
+move      a position in `source`        moves it to `destination`; None is its place in line
           (from `held`: the blocker token)
 apply     -                             applies `transaction`, one of the operator ops, at once
 close     a to-do's cause               closes a to-do that has no cause for the engine to watch
@@ -15,6 +16,7 @@ erase     -                             forgets every payload
 
 from msgspec.structs import replace
 
+from convoy.core import erasure
 from convoy.core.context import check_subqueue
 from convoy.core.errors import Misconfigured, Reject
 from convoy.core.line import Line
@@ -26,15 +28,22 @@ from convoy.core.workflow import Reading
 
 
 async def perform(line: Line, action: Action) -> None:
-    state = line.step.state
-    if await state.seen(f"a/{action.id}"):
+    if await is_judged(line.step, action):
         return
     try:
         done, detail = True, await _KINDS[action.kind](line, action)
     except (Reject, Misconfigured) as refusal:
         done, detail = False, str(refusal)
-    entry = state.record(Acted(line.step.clock(), action.id, action.kind, action.by, done, detail))
-    state.ids.put(f"a/{action.id}", Seen(history_name(entry)))
+    record(line.step, action, done, detail)
+
+
+async def is_judged(step: Step, action: Action) -> bool:
+    return await step.state.seen(f"a/{action.id}") is not None
+
+
+def record(step: Step, action: Action, done: bool, detail: str) -> None:
+    entry = step.state.record(Acted(step.clock(), action.id, action.kind, action.by, done, detail))
+    step.state.ids.put(f"a/{action.id}", Seen(history_name(entry)))
 
 
 async def _retry(line: Line, action: Action) -> str:
@@ -80,7 +89,7 @@ async def _correct(line: Line, action: Action) -> str:
     correction, reading = _well_formed(step, action)
     was = rejected.transaction
     assert rejected.entry is not None
-    seen = await step.state.seen(f"t/{was.id}")
+    seen = await step.state.seen_transaction(was.id)
     # An id takes effect once, so the correction of a second content needs an id of its own.
     owns_id = seen is not None and seen.where == history_name(rejected.entry)
     id = was.id if owns_id else f"{was.id}~{rejected.entry}"
@@ -94,13 +103,18 @@ async def _correct(line: Line, action: Action) -> str:
 
 
 async def _dismiss(line: Line, action: Action) -> str:
-    rejected = await _parked(line, REJECTED, action.target)
-    await _resolve(line, action.target)
-    return f"dismissed {rejected.transaction.id!r}"
+    subqueue = action.source or REJECTED
+    if subqueue == HELD:
+        raise Reject("a transaction in line is skipped, not dismissed")
+    parked = await _parked(line, subqueue, action.target)
+    if parked.reason is None:
+        raise Reject(f"a rule parked it in {subqueue}, so it has taken effect")
+    await _resolve(line, action.target, subqueue)
+    return f"dismissed {parked.transaction.id!r}"
 
 
-async def _resolve(line: Line, position: str) -> None:
-    line.step.state.unpark(REJECTED, position)
+async def _resolve(line: Line, position: str, subqueue: str = REJECTED) -> None:
+    line.step.state.unpark(subqueue, position)
     await line.step.state.close_todo(f"rejected/{position}")
     _look_again(line.step)
 
@@ -130,7 +144,9 @@ async def _move(line: Line, action: Action) -> str:
         spent = replace(parked.transaction, sequence=None, end=False)
         again = line.out_of_turn(spent)
         claim = line.step.workflow.read(again).fingerprint
-        await line.park(Parked(again, entry=parked.entry), claim)
+        await line.put_back(
+            Parked(again, entry=parked.entry), claim, await line.former_place(again)
+        )
     return f"moved {parked.transaction.id!r} from {source} to {destination or 'the line'}"
 
 
@@ -152,7 +168,8 @@ async def _close(line: Line, action: Action) -> str:
 
 
 async def _erase(line: Line, action: Action) -> str:
-    line.step.state.erase(line.step.clock())
+    erasure.drop_payloads(line.step.state, line.step.clock())
+    await erasure.drop_fingerprints(line.step.state)
     return "erased the key"
 
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from convoy.core.errors import Malformed, Misconfigured
-from convoy.core.fields import Op, seconds
+from convoy.core.fields import require_text, seconds
 from convoy.core.http import Http
 from convoy.core.keys import Key
 from convoy.core.lifecycle import Entity
 from convoy.core.machine import Machine, entity_name
 from convoy.core.messages import Transaction, encode
+from convoy.core.op import Op
 from convoy.core.replies import Replies, iso
 from convoy.core.settings import Settings
 from convoy.core.state import KeyState
@@ -112,8 +113,9 @@ class Context:
 
     async def start(self, entity: _E, id: str) -> _E:
         """Begin another entity's lifecycle under this key."""
-        if not 0 < len(id) <= _LONGEST_ID or await self.get(type(entity), id):
-            raise ValueError(f"an entity needs a new id of up to {_LONGEST_ID} characters")
+        fits = isinstance(id, str) and 0 < len(id) <= _LONGEST_ID
+        if not fits or await self.get(type(entity), id):
+            raise ValueError(f"an entity needs a new id: text of up to {_LONGEST_ID} characters")
         self._machine.add(entity, id)
         await self._machine.enter(entity, self)
         return entity
@@ -166,24 +168,32 @@ class Context:
         ops = []
         async for _, parked in self._state.parked(subqueue):
             try:
-                ops.append(kind.read(exact_json(parked.transaction.fields)))
+                ops.append(self._world.workflow.fields_of(parked.transaction, kind))
             except Malformed as error:
                 raise Malformed(f"{parked.transaction.id!r} in {subqueue}: {error}") from None
+        if not self._state.count(subqueue):  # another branch of a `gather` has taken them
+            return []
         self._state.empty(subqueue)
         return ops
 
     async def first_rejected(self, *ops: str) -> str | None:
-        """The id of the first rejected transaction of these ops that no operator has settled."""
-        async for _, parked in self._state.parked(REJECTED):
-            handler = self._world.workflow.handler(parked.transaction.op)
-            if handler and handler.name in ops:
-                return parked.transaction.id
+        """The id of the first transaction of these ops whose fate is still an operator's to settle.
+
+        It was rejected, or an operator moved it aside. One of an unknown op may be any of them.
+        """
+        aside = sorted(self._state.head.subqueues.keys() - {HELD, REJECTED})
+        for subqueue in (REJECTED, *aside):
+            async for _, parked in self._state.parked(subqueue):
+                handler = self._world.workflow.handler(parked.transaction.op)
+                if parked.reason is not None and (handler is None or handler.name in ops):
+                    return parked.transaction.id
         return None
 
     # To-dos
 
     async def todo(self, entity: Entity, type: str, text: str, role: str | None = None) -> None:
         """Raise a to-do. An entity has at most one open of each type."""
+        require_text(type=type, text=text, role="" if role is None else role)
         world, machine = self._world, self._machine
         text, state = world.settings.fit_to_keep(text), machine.state_of(entity)
         role, closable = role or world.workflow.role, state.final or state.resting

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from convoy.core import actions, arrival, monitoring, waiting
+from convoy.core import actions, arrival, erasure, monitoring, waiting
 from convoy.core.fields import EXACT
 from convoy.core.lifecycle import Backoff
 from convoy.core.line import Line
@@ -70,7 +70,7 @@ async def decide(step: Step, input: Input) -> Input | None:
 def _retire(step: Step) -> None:
     keep, finished = step.world.settings.retention_seconds, waiting.finished_at(step.head)
     if keep and finished and int(finished) + keep <= step.clock():
-        step.state.erase(step.clock())
+        erasure.drop_payloads(step.state, step.clock())
 
 
 async def _mind_version(line: Line) -> None:
@@ -101,7 +101,7 @@ async def _notify(step: Step, notice: Notice) -> None:
 async def _record(step: Step, flushed: Flushed) -> None:
     head, now = step.head, step.clock()
     if flushed.purged:
-        head.purge_below = None
+        head.purge_below, head.purge_ids_below = None, 0
     for queue, names in flushed.sent.items():
         for name in names:
             step.state.payloads.delete(name)

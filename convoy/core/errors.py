@@ -41,5 +41,14 @@ class NewerFormat(Interrupted):
     """A later release of Convoy wrote this row or message, so this one must leave it alone."""
 
 
+class Damaged(ConvoyError):
+    """One of a key's rows is gone from the store, or is not as it was written."""
+
+    def __init__(self, row: str, version: int) -> None:
+        super().__init__(f"its row {row} is missing from the table, or is not as it was written")
+        self.row = row
+        self.version = version
+
+
 class Unreachable(ConvoyError):
     """An outside HTTP service gave no answer. It may have acted on the request all the same."""

@@ -76,6 +76,11 @@ class Holds:
         await self.flag(reword=news)
         return news
 
+    async def reword(self, reason: str) -> None:
+        if (hold := self._head.hold) and hold.reason != reason:
+            self._head.hold = replace(hold, reason=reason)
+            await self.flag(reword=True)
+
     async def flag(self, *, reword: bool = False) -> None:
         """Raise the hold's to-do: at once if only a person can end it, else when it lasts."""
         hold, step = self._head.hold, self._step

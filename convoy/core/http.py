@@ -18,7 +18,7 @@ class HttpReply(NamedTuple):
 
     def json(self) -> Any:
         """The body, with fractions as exact decimals."""
-        return jsontext.parse(self.body)
+        return jsontext.parse_unambiguous(self.body)
 
 
 class Http(Protocol):

@@ -9,7 +9,14 @@ import msgspec
 from convoy.core.errors import Malformed
 
 _LONGEST_INT = 1000  # int() refuses some thousands of digits, so a longer one is kept as text
-_AS_SEPARATORS = str.maketrans("01", " _")
+
+
+def show(value: object) -> str:
+    """A value as it may appear in a message: short, and with no control characters."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    text = str(value) if isinstance(value, Decimal) else repr(value)
+    return text if len(text) <= 80 else text[:79] + "…"
 
 
 class NotANumber:
@@ -22,15 +29,36 @@ class NotANumber:
         return self.text
 
 
+class Clash:
+    """Stands for the value of a field that was given twice, differently."""
+
+    def __init__(self, name: str, first: Any, second: Any) -> None:
+        self.name, self.first, self.second = name, first, second
+
+    def __repr__(self) -> str:
+        return f"is given twice, as {show(self.first)} and as {show(self.second)}"
+
+    def error(self) -> Malformed:
+        plain = self.name.isidentifier() and len(self.name) <= 80
+        return Malformed(f"{self.name if plain else show(self.name)} {self}")
+
+
+def merged(name: str, first: Any, second: Any) -> Any:
+    """What a field that is given twice comes to. A null says nothing, and `"42"` is `42`."""
+    if first is None or second is None:
+        return second if first is None else first
+    numbers = {type(first), type(second)} <= {int, Decimal}
+    agree = first == second if numbers else str(first) == str(second)
+    return first if agree else Clash(name, first, second)
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) == len(pairs):
         return fields
-    # A repeated name is kept as another spelling of itself, for the reader to find the clash.
     fields = {}
-    for position, (name, value) in enumerate(pairs):
-        repeated = name in fields and fields[name] != value
-        fields[name + f"{position:b}".translate(_AS_SEPARATORS) if repeated else name] = value
+    for name, value in pairs:
+        fields[name] = merged(name, fields.get(name), value)
     return fields
 
 
@@ -43,22 +71,46 @@ _OPTIONS: dict[str, Any] = {
 decoder = json.JSONDecoder(**_OPTIONS)
 
 
-def _spelling(value: object) -> str:
+def _as_valid(value: object) -> str:
+    if isinstance(value, Clash):
+        raise value.error()
     if isinstance(value, NotANumber):
         return value.text
     raise TypeError(f"JSON cannot express a {type(value).__name__}")
 
 
-_faithful = msgspec.json.Encoder(
-    decimal_format="number", enc_hook=lambda value: msgspec.Raw(_spelling(value).encode())
-)
-strict = msgspec.json.Encoder(decimal_format="number", enc_hook=_spelling)
-"""Writes valid JSON only: NaN becomes text, and half a surrogate pair raises."""
+def _as_written(value: object) -> msgspec.Raw:
+    if isinstance(value, Clash):  # its name has just been written, so this makes two members
+        return msgspec.Raw(b"%b,%b:%b" % tuple(map(write, (value.first, value.name, value.second))))
+    return msgspec.Raw(_as_valid(value).encode())
+
+
+_faithful = msgspec.json.Encoder(decimal_format="number", enc_hook=_as_written)
+strict = msgspec.json.Encoder(decimal_format="number", enc_hook=_as_valid)
+"""Writes valid JSON only: NaN becomes text, and a `Clash` or half a surrogate pair raises."""
 
 
 def parse(body: bytes | str) -> Any:
+    """Flaws and all: the result may hold a `Clash` or a `NotANumber`."""
+    return _parse(body, _OPTIONS)
+
+
+def parse_unambiguous(body: bytes | str) -> Any:
+    """For values that go straight to a rule, which must never meet a `Clash`."""
+
+    def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields = _object(pairs)
+        for value in fields.values():
+            if type(value) is Clash:
+                raise value.error()
+        return fields
+
+    return _parse(body, _OPTIONS | {"object_pairs_hook": checked})
+
+
+def _parse(body: bytes | str, options: dict[str, Any]) -> Any:
     try:
-        return json.loads(body, **_OPTIONS)
+        return json.loads(body, **options)
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise Malformed(explain(error)) from None
 

@@ -8,6 +8,9 @@ from msgspec import Struct
 _LONGEST_PART = 200  # two parts, a workflow and an index row's trimmings stay within 512
 _LONGEST_SESSION = 128
 
+NOTICES = "!notices"
+"""The ID of the engine's own key, through which it answers transactions that have none."""
+
 
 def digest(data: bytes, size: int = 16) -> str:
     return blake2b(data, digest_size=size).hexdigest()
@@ -22,6 +25,8 @@ class Key(Struct, frozen=True, array_like=True):
 
     @property
     def partition(self) -> str:
+        if self.id == NOTICES and not self.customer:
+            return f"{NOTICES}:{self.workflow}"
         return partition_prefix(self.workflow, self.customer) + _part(self.id)
 
     @property

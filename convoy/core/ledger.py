@@ -1,17 +1,22 @@
 """The ledger format: from a producer's message to each key's transactions, in order."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from msgspec import Raw
 from msgspec.structs import replace
 
-from convoy.core import jsontext
-from convoy.core.envelopes import MAX_LEDGER_BYTES, entries
+from convoy.core import identity, jsontext
+from convoy.core.envelopes import ALIAS, MAX_LEDGER_BYTES, Ambiguous, Shape, entries
 from convoy.core.errors import Malformed
-from convoy.core.fields import Op, Whole, fold, identifier, pick, show
-from convoy.core.keys import Key, digest
+from convoy.core.fields import Whole, identifier
+from convoy.core.jsontext import show
+from convoy.core.keys import NOTICES, Key, digest
 from convoy.core.messages import Transaction
+from convoy.core.names import fold, others, pick_filled
+from convoy.core.op import Op, declared
 from convoy.core.replies import ASKS, Asks
 from convoy.core.workflow import Workflow
 
@@ -20,6 +25,7 @@ MAX_TRANSACTION_BYTES = 250_000  # leaves room for an envelope in a 256 KB messa
 MAX_LEDGER_TRANSACTIONS = 200_000
 MAX_NESTING = 64
 MAX_SEQUENCE = 10**12 - 1
+_NAMED = 12
 _KEPT_APART = 10  # more keyless transactions in one message are kept as one, with one to-do
 
 
@@ -45,6 +51,9 @@ class Unreadable(NamedTuple):
     """Set for a transaction that is only too large. Its key gets a stand-in that holds it."""
     transactions: tuple[Transaction, ...] = ()
     """As much as could be read of what is in it."""
+
+    def place(self, delivery: Delivery) -> tuple[int, int]:
+        return self.transactions[0].place if self.transactions else (delivery.number, 0)
 
 
 class Unpacked(NamedTuple):
@@ -77,6 +86,7 @@ class LedgerReader:
             *("id", "op", "workflow", "customerId", "sequence", "endOfSequence"),
             *self._id_fields,
             *ASKS,
+            ALIAS,
         )
 
     def unpack(self, delivery: Delivery) -> Unpacked:
@@ -84,7 +94,11 @@ class LedgerReader:
         try:
             if len(delivery.body) > MAX_LEDGER_BYTES:
                 raise Malformed(f"it is over {MAX_LEDGER_BYTES:,} bytes")
-            items = entries(jsontext.parse(delivery.body))
+            document = jsontext.parse(delivery.body)
+            try:
+                items = entries(document, self.shape_of)
+            except Ambiguous as doubt:  # it names a key, so it can hold that key
+                return self._unpack([document], delivery, str(doubt))
             if len(items) > MAX_LEDGER_TRANSACTIONS:
                 raise Malformed(f"it has over {MAX_LEDGER_TRANSACTIONS:,} transactions")
             return self._unpack(items, delivery)
@@ -93,19 +107,38 @@ class LedgerReader:
         except RecursionError as error:
             return Unpacked({}, [unreadable_message(delivery, jsontext.explain(error))])
 
-    def _unpack(self, items: list[Any], delivery: Delivery) -> Unpacked:
+    def shape_of(self, outer: dict[str, Any]) -> Shape:
+        """It is an envelope only if it could not be a transaction: it lacks a key or a field."""
+        try:
+            fields = pick_filled(outer, self._names)
+            workflow = self._workflow(outer, fields)
+        except Malformed:
+            return "envelope"
+        if workflow.id_field not in fields:
+            return "envelope"
+        if (handler := workflow.handler(str(fields["op"]))) is None:
+            return "either"
+        if declared(handler.fields).has("transactions"):
+            return "transaction"
+        return "either" if declared(handler.fields).are_in(outer) else "envelope"
+
+    def _unpack(self, items: list[Any], delivery: Delivery, flaw: str | None = None) -> Unpacked:
         unpacked, origin = Unpacked({}, []), _origin(delivery)
         keyless = []
         for position, item in enumerate(items):
-            fields = pick(item, self._names) if type(item) is dict else {}
+            fields = pick_filled(item, self._names) if type(item) is dict else {}
             derived_id = f"{origin}-{position}"
-            transaction = _transaction(item, fields, derived_id, delivery, position)
+            transaction = _transaction(item, fields, derived_id, delivery, position, flaw)
             try:
                 key = self._key(item, fields)
             except Malformed as error:
                 body = jsontext.write(item)
                 keyless.append(Unreadable(derived_id, body, str(error), None, (transaction,)))
                 continue
+            given_id = transaction.id if "id" in fields else None
+            if strays := identity.strays(item, given_id, "sequence" in fields):
+                unclaimed = (it for it in strays if others({it[0]: None}, self._names))
+                transaction = replace(transaction, strays=tuple(unclaimed))
             if len(transaction.fields) > MAX_TRANSACTION_BYTES:
                 kept, transaction = _too_large(key, transaction)
                 unpacked.unreadable.append(kept)
@@ -118,31 +151,35 @@ class LedgerReader:
         if type(item) is not dict:
             raise Malformed(f"a transaction is a JSON object, and this is {show(item)}")
         delivery = Delivery(b"", id, "", 0, now)
-        transaction = _transaction(item, pick(item, self._names), id, delivery, 0)
+        transaction = _transaction(item, pick_filled(item, self._names), id, delivery, 0)
         if len(transaction.fields) > MAX_TRANSACTION_BYTES:
             raise Malformed(f"the transaction is over {MAX_TRANSACTION_BYTES:,} bytes")
         return transaction
 
     def check_meant_for(self, key: Key, item: dict[str, Any]) -> None:
         """A correction that names another key was pasted in the wrong place."""
-        workflow, fields = self._by_name[fold(key.workflow)], pick(item, self._names)
+        workflow, fields = self._by_name[fold(key.workflow)], pick_filled(item, self._names)
         own = {
             workflow.id_field: key.id,
             **({"customerId": key.customer} if workflow.per_customer else {}),
         }
         for name, value in own.items():
-            if name in fields and str(fields[name]) != value:
+            if name in fields and _identifier(fields, name) != value:
                 raise Malformed(f"its {name} is {show(fields[name])}, so it is not meant for {key}")
 
     def _key(self, item: Any, fields: dict[str, Any]) -> Key:
         if type(item) is not dict:
             raise Malformed(f"a transaction is a JSON object, and this is {show(item)}")
-        workflow = self._workflow(fields)
-        has_customer = workflow.per_customer and fields.get("customerId", "") != ""
+        workflow = self._workflow(item, fields)
+        has_customer = workflow.per_customer and "customerId" in fields
         customer = _identifier(fields, "customerId") if has_customer else ""
-        return Key(workflow.name, _identifier(fields, workflow.id_field), customer)
+        if workflow.id_field not in fields:
+            raise _keyless(item, [workflow.id_field])
+        if (id := _identifier(fields, workflow.id_field)) == NOTICES:
+            raise Malformed(f"{workflow.id_field} {id!r} is reserved for Convoy itself")
+        return Key(workflow.name, id, customer)
 
-    def _workflow(self, fields: dict[str, Any]) -> Workflow:
+    def _workflow(self, item: dict[str, Any], fields: dict[str, Any]) -> Workflow:
         if "workflow" in fields:
             if named := self._by_name.get(fold(_identifier(fields, "workflow"))):
                 return named
@@ -151,7 +188,14 @@ class LedgerReader:
         for workflow in self._workflows:
             if workflow.id_field in fields:
                 return workflow
-        raise Malformed(f"it has no {' or '.join(self._id_fields)}")
+        raise _keyless(item, self._id_fields)
+
+
+def _keyless(item: dict[str, Any], id_fields: list[str]) -> Malformed:
+    names = [show(name) for name, value in item.items() if value not in (None, "")]
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    has = f"its fields are {', '.join(names[:_NAMED])}{more}" if names else "it is empty"
+    return Malformed(f"it has no {' or '.join(id_fields)}; {has}")
 
 
 def _identifier(fields: dict[str, Any], name: str) -> str:
@@ -164,15 +208,27 @@ def _identifier(fields: dict[str, Any], name: str) -> str:
 
 
 def _transaction(
-    item: Any, fields: dict[str, Any], id: str, delivery: Delivery, position: int
+    item: Any,
+    fields: dict[str, Any],
+    id: str,
+    delivery: Delivery,
+    position: int,
+    flaw: str | None = None,
 ) -> Transaction:
     """Reads each part by itself, so that one flaw does not cost the id or the place in line."""
-    flaws = []
-    op, sequence, end, reply = "", None, False, None
-    try:
-        id = _identifier(fields, "id") if "id" in fields else id
-    except Malformed as error:
-        flaws.append(str(error))
+    flaws = [flaw] if flaw else []
+    op, sequence, end, reply, alias, derived = "", None, False, None, None, True
+    if ALIAS in fields:
+        item = others(item, (ALIAS,))
+        with suppress(Malformed):
+            alias = _identifier(fields, ALIAS)
+    if "id" in fields:
+        if type(fields["id"]) is Decimal:
+            alias = id  # format 1 could not read `7.0`, and may have kept it under this one
+        try:
+            id, derived = _identifier(fields, "id"), False
+        except Malformed as error:
+            flaws.append(str(error))
     try:
         op = _identifier(fields, "op")
     except Malformed as error:
@@ -193,8 +249,10 @@ def _transaction(
     body, flaw = _encode(item)
     place = (delivery.number, position)
     if flaws:
-        flaw = "; ".join([*flaws, flaw] if flaw else flaws)
-    return Transaction(id, op, Raw(body), delivery.at, place, sequence, end, flaw, reply)
+        flaw = "; ".join(dict.fromkeys([*flaws, flaw] if flaw else flaws))
+    return Transaction(
+        id, op, Raw(body), delivery.at, place, sequence, end, flaw, reply, False, derived, alias
+    )
 
 
 def _sequence(fields: dict[str, Any]) -> int | None:
@@ -210,6 +268,8 @@ def _encode(item: Any) -> tuple[bytes, str | None]:
     """The item as JSON that any reader can take, and the flaw that it has, if any."""
     try:
         body = jsontext.strict.encode(item)
+    except Malformed as clash:
+        flaw = str(clash)
     except UnicodeEncodeError:
         flaw = "it holds half a surrogate pair, which is not valid Unicode"
     else:

@@ -65,6 +65,8 @@ class Reusable:
     leads_to: tuple[str, ...] = ()
     timed: bool = False
     """It depends on time alone and sets its own deadline, so the monitor batch need not run it."""
+    waits: bool = False
+    """It counts on being run again, which only a monitor rule is."""
 
     def __call__(self, entity: Any, context: Any) -> str | Awaitable[str | None] | None:
         return self.rule(entity, context)
@@ -85,6 +87,22 @@ class State:
     final: bool = False
     resting: bool = False
     """An entity may stay here for good without being finished."""
+
+    def __post_init__(self) -> None:
+        for place in ("enter", "monitor", "exit"):
+            rules = getattr(self, place)
+            if not isinstance(rules, Sequence) or not all(map(callable, rules)):
+                raise Misconfigured(f"A state's {place} must be a list of rules")
+            for rule in rules:
+                if isinstance(rule, Reusable) and rule.waits and place != "monitor":
+                    raise Misconfigured(
+                        f"A rule that waits for a time would run only once in `{place}`;"
+                        " list it in `monitor`"
+                    )
+                if isinstance(rule, Reusable) and rule.leads_to and place == "exit":
+                    raise Misconfigured("An exit rule cannot lead anywhere; list it in `enter`")
+        if not isinstance(self.polling, Backoff | None):
+            raise Misconfigured("A state's polling must be a Backoff")
 
     @property
     def targets(self) -> list[str]:

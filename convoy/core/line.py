@@ -14,7 +14,7 @@ from convoy.core.messages import Transaction
 from convoy.core.replies import iso
 from convoy.core.state import history_name
 from convoy.core.step import STEP_TRANSACTIONS, Step, Verdict
-from convoy.core.stored import HELD, REJECTED, Judged, Outcome, Parked, Seen
+from convoy.core.stored import HELD, REJECTED, Judged, Outcome, Parked
 from convoy.core.workflow import Reading
 
 IN_LINE = f"q/{HELD}/"
@@ -46,6 +46,19 @@ class Line:
             HELD, positions.of_number(sequence)
         )
 
+    @staticmethod
+    def comes_before(sequence: int, position: str) -> bool:
+        return positions.of_number(sequence) < position
+
+    async def former_place(self, late: Transaction) -> str:
+        """The position in line that a transaction which missed its turn would have followed."""
+        position = positions.of_number(self._head.next_sequence - 1)
+        async for waiting_at, waiting in self._state.parked(HELD):
+            if waiting.transaction.place > late.place:
+                break
+            position = waiting_at
+        return position
+
     def out_of_turn(self, transaction: Transaction) -> Transaction:
         """A transaction that missed its turn, marked if later ones have applied since."""
         latest = self._head.latest_applied
@@ -53,7 +66,7 @@ class Line:
 
     async def reclaim(self, id: str, fingerprint: str) -> Claim:
         """Let an id stand for a correction. A late repeat of the original is still a duplicate."""
-        if seen := await self._state.seen(f"t/{id}"):
+        if seen := await self._state.seen_transaction(id):
             self._state.note_content(id, seen.fingerprint)
         return fingerprint
 
@@ -84,7 +97,7 @@ class Line:
             position = positions.behind_number(last, self._state.next_number())
         self._state.park(HELD, parked, position)
         if claim is not None:
-            self._state.ids.put(f"t/{transaction.id}", Seen(IN_LINE + position, claim))
+            self._state.claim(transaction.id, IN_LINE + position, claim)
         if (deadline := _deadline(parked)) is not None:
             self._state.payloads.put(_expiry_name(deadline, position), deadline)
             earliest = head.next_expiry
@@ -96,6 +109,30 @@ class Line:
             else:
                 await self.holds.lift()
         return position
+
+    async def put_back(self, parked: Parked, claim: Claim, former_place: str) -> None:
+        """Let in a transaction that missed its turn, ahead of those that came after it."""
+        transaction, position = parked.transaction, None
+        if transaction.sequence is None:
+            position = positions.put_back(
+                former_place, transaction.place, self._state.next_number()
+            )
+        await self.park(parked, claim, position)
+
+    async def vacate(self, position: str, parked: Parked) -> None:
+        """Take a transaction from its position, now that it stands at a lower number too.
+
+        Its former number was either a mistake or that of a resend. So nothing waits for that
+        number, and another transaction may still take it.
+        """
+        await self._leave(position, parked)
+        await self._give_back_number(parked.transaction)
+
+    async def _give_back_number(self, transaction: Transaction) -> None:
+        if transaction.sequence is not None:
+            self._state.note_vacated(transaction.sequence)
+            last = await self._state.last_position(HELD)
+            self._head.highest_sequence = positions.number_in(last)
 
     async def _leave(self, position: str, parked: Parked) -> None:
         head = self._head
@@ -123,6 +160,8 @@ class Line:
                 await self.holds.lift()
         await self._expire()
         await self.release()
+        if head.hold and head.hold.kind == "gap":  # it may have been filled in part
+            await self.holds.reword(_gap(head.next_sequence, head.hold.position))
         await self.holds.flag()
 
     async def release(self) -> None:
@@ -136,10 +175,11 @@ class Line:
 
     async def _take_turn(self, position: str, parked: Parked) -> bool:
         head, transaction = self._head, parked.transaction
-        if not head.ended and not _is_due(transaction, head.next_sequence):
-            reason = f"sequence {head.next_sequence} is missing"
-            await self.holds.wait("gap", position, None, reason)
-            return False
+        while not head.ended and not _is_due(transaction, head.next_sequence):
+            if not await self._state.is_vacated(head.next_sequence):
+                await self.holds.wait("gap", position, None, _gap(head.next_sequence, position))
+                return False
+            head.next_sequence += 1
         if parked.recovered:
             await self.holds.wait("recovered", position, transaction.id, parked.recovered)
             return False
@@ -223,7 +263,7 @@ class Line:
         entry = state.record(Judged(now, outcome, transaction, reason, parked.entry))
         step.outcomes.append((transaction, outcome))
         if claim is not None:
-            state.ids.put(f"t/{transaction.id}", Seen(history_name(entry), claim))
+            state.claim(transaction.id, history_name(entry), claim)
         if outcome == "rejected":
             position = state.park(REJECTED, Parked(transaction, reason, entry=entry))
             text = f"{transaction.id!r} was rejected: {reason}"
@@ -260,7 +300,11 @@ class Line:
             reply=correction.reply or was.reply,
         )
         in_place = replace(correction, sequence=was.sequence, end=was.end or correction.end)
-        if await self.is_new_number(number) and number != was.sequence:
+        if number and number != was.sequence and await self.is_new_number(number):
+            if self.comes_before(number, position):
+                await self.park(Parked(correction, entry=old.entry), claim)
+                await self._give_back_number(was)
+                return
             # One whose number could not be read goes to its number, unless it stands just before.
             if was.sequence is None and number != positions.number_in(position) + 1:
                 await self.park(Parked(correction, entry=old.entry), claim)
@@ -273,6 +317,15 @@ class Line:
 
 def _is_due(transaction: Transaction, next_sequence: int) -> bool:
     return transaction.sequence is None or transaction.sequence <= next_sequence
+
+
+def _gap(first: int, before: str) -> str:
+    last = positions.number_in(before) - 1
+    return (
+        f"sequences {first} to {last} are missing"
+        if last > first
+        else f"sequence {first} is missing"
+    )
 
 
 def _deadline(parked: Parked) -> float | None:

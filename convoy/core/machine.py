@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
+from convoy.core import round_trip
 from convoy.core.errors import Misconfigured, TooLarge
 from convoy.core.lifecycle import STOP, Entity, Lifecycle, Rule, State
 from convoy.core.messages import Reply, Transaction
@@ -40,7 +41,7 @@ class Machine:
         """`spares` passes saved entities to the step's next machine, to spare it the parsing."""
         self.time = time
         self.loaded: Loaded = {}
-        self.saved: Loaded = {}
+        self.saved: list[str] = []
         self._spares = spares
         self._state: KeyState | None = state
         self._workflow = workflow
@@ -88,9 +89,12 @@ class Machine:
         found = self.loaded.get(name) or self._spares.pop(name, None)
         if found is None:
             snapshot = await self.state.snapshot(name)
-            if snapshot is None:
-                return None
-            found = self._workflow.restore(lifecycle, snapshot), snapshot
+            # Another branch of a `gather` may have got it meanwhile, and all must share one copy.
+            found = self.loaded.get(name)
+            if found is None and snapshot is not None:
+                found = self._workflow.restore(lifecycle, snapshot), snapshot
+        if found is None:
+            return None
         self.loaded[name] = found
         return found[0]
 
@@ -107,24 +111,27 @@ class Machine:
         """Who last asked for a response about the entity: on starting it, or on moving it."""
         snapshot = self.loaded[self.name(entity)][1]
         is_main = type(entity) is self._workflow.main.entity
-        if snapshot is None or (is_main and self.sender and self._has_moved(entity)):
+        if snapshot is None or (is_main and self.sender and self.has_moved(entity)):
             return self.sender
         return snapshot.requester
 
     def save(self) -> None:
+        kept: Loaded = {}
         for name, (entity, before) in self.loaded.items():
-            data = entity.__pydantic_serializer__.to_json(entity, round_trip=True, warnings=False)
+            data = round_trip.write(entity)
             requester = before.requester if before else None
             if self.sender:
                 requester = self.requester(entity)
             snapshot = Snapshot(self._workflow.version, Raw(data), requester)
+            # Checked even if the text is the same, as it is after a change to an excluded field.
+            copy = round_trip.read_back(entity, data, changed=snapshot != before)
+            kept[name] = copy, snapshot
             if snapshot != before:
-                # What could not be read back would fail every later rule instead of this one.
-                self.saved[name] = entity.__pydantic_validator__.validate_json(data), snapshot
+                self.saved.append(name)
                 self.state.payloads.put(name, snapshot)
         if self.state.payloads.written - self._written > MAX_RULE_BYTES:
             raise TooLarge(f"one transaction's rules may store at most {MAX_RULE_BYTES:,} bytes")
-        self._spares.update(self.saved)
+        self._spares.update(kept)
 
     def watch(self, entity: Entity) -> Watch | None:
         return self.state.head.live.get(self.name(entity))
@@ -152,8 +159,12 @@ class Machine:
             if self._time_limit is None:
                 limit = self._workflow.rule_time_limit.total_seconds()
                 self._time_limit = await asyncio.timeout(limit).__aenter__()
-            result = await result
-            if self._time_limit.expired():  # the rule swallowed its cancellation
+            try:
+                result = await result
+            except Exception:
+                if not self._time_limit.expired():
+                    raise
+            if self._time_limit.expired():  # the rule swallowed its cancellation, or reworded it
                 raise TimeoutError
         if result is None or isinstance(result, str):
             return result
@@ -200,7 +211,7 @@ class Machine:
         since = len(self._moves)
         for rule in rules:
             target = await self.call(rule, entity, context)
-            if len(self._moves) > since and self._has_moved(entity, since):  # by any rule
+            if len(self._moves) > since and self.has_moved(entity, since):  # by any rule
                 return False
             if target == STOP:
                 break
@@ -209,5 +220,5 @@ class Machine:
                 return False
         return True
 
-    def _has_moved(self, entity: Entity, since: int = 0) -> bool:
+    def has_moved(self, entity: Entity, since: int = 0) -> bool:
         return any(moved is entity for moved in self._moves[since:])

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from convoy.core.errors import Malformed, NewerFormat
 from convoy.core.keys import Key
 
-FORMAT = 1
+FORMAT = 2
 """Of rows and messages alike. Raise it with any change that an earlier release would misread."""
 
 Acknowledgment = Literal["reached", "not_reached", "received", "not_received"]
@@ -40,6 +40,12 @@ class Transaction(Struct, frozen=True, omit_defaults=True, gc=False):
     reply: Reply | None = None
     overtaken: bool = False
     """It has its turn after later ones: it was dead-lettered, corrected or set aside."""
+    derived: bool = False
+    """It came with no id, and has one from its message."""
+    alias: str | None = None
+    """Another id under which it may have come before."""
+    strays: tuple[tuple[str, str], ...] = ()
+    """Fields that make it malformed unless its op declares them, each with its likely meaning."""
 
 
 class Request(Struct, kw_only=True, omit_defaults=True, tag_field="type", tag=str.lower):
@@ -53,6 +59,8 @@ class Pack(Request):
     transactions: list[Transaction]
     recovered: bool = False
     """They come from a dead-letter queue, so later ones may have overtaken them."""
+    corrected: bool = False
+    """They stand for what was unreadable, and have its place."""
 
 
 class Wake(Request):

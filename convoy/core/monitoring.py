@@ -3,9 +3,13 @@
 from msgspec.structs import replace
 
 from convoy.core.context import Context
+from convoy.core.lifecycle import Backoff
 from convoy.core.machine import Machine
 from convoy.core.step import Step
 from convoy.core.stored import HELD, Polled, Watch
+
+_PROMPT_RERUNS = 3
+_RERUN = Backoff()
 
 
 async def run_due(step: Step, *, batch: bool = False, thorough: bool = False) -> None:
@@ -50,6 +54,27 @@ async def _run(step: Step, machine: Machine, name: str, watch: Watch) -> None:
     step.state.set_watch(name, replace(watch, failures=0))
     await step.state.close_todo(f"monitor/{name}")
     await machine.monitor(entity, Context(machine, step.world, step.state.count(HELD) > 0))
+    if (after := machine.watch(entity)) and not machine.has_moved(entity):
+        step.state.set_watch(name, _paced(after, machine.time))
+
+
+def _paced(watch: Watch, now: float) -> Watch:
+    """Rules that keep asking to run again at once would spin, so they are made to wait longer.
+
+    Those that catch up on missed periods do not: each deadline is less far behind than the last.
+    """
+    if watch.due is None or watch.due > now:
+        return replace(watch, reruns=0, behind=0)
+    behind = now - watch.due
+    reruns = 0 if behind <= watch.behind - 1 else watch.reruns + 1
+    watch = replace(watch, reruns=reruns, behind=behind)
+    if reruns <= _PROMPT_RERUNS:
+        return watch
+    soonest = now + _RERUN.delay(reruns - _PROMPT_RERUNS)
+    poll_at, deadline = (
+        at and (at if at > now else soonest) for at in (watch.poll_at, watch.deadline)
+    )
+    return replace(watch, poll_at=poll_at, deadline=deadline)
 
 
 async def _retry_later(step: Step, name: str, watch: Watch, reason: str) -> None:

@@ -6,8 +6,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from convoy.core.errors import Malformed
-from convoy.core.fields import Id, Moment, Op, fold, seconds, show
+from convoy.core.fields import Id, Moment, seconds
+from convoy.core.jsontext import show
 from convoy.core.messages import Acknowledgment, Reply, Transaction, encode
+from convoy.core.names import fold
+from convoy.core.op import Op
 from convoy.core.settings import Settings
 from convoy.core.state import KeyState
 from convoy.core.stored import Outcome, Todo

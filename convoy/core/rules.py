@@ -9,6 +9,8 @@ from datetime import datetime, timedelta
 from typing import Any, TypeAlias, TypeVar
 
 from convoy.core.context import Context
+from convoy.core.errors import Misconfigured
+from convoy.core.fields import require_text
 from convoy.core.lifecycle import Entity, Reusable, Rule
 
 _T = TypeVar("_T")
@@ -17,6 +19,11 @@ Given: TypeAlias = _T | Callable[[Any, Context], _T]
 
 def _value(given: Given[_T], entity: Entity, context: Context) -> _T:
     return given(entity, context) if callable(given) else given
+
+
+def _require_duration(given: object) -> None:
+    if not (isinstance(given, timedelta) or callable(given)):
+        raise Misconfigured(f"a duration is a timedelta, not {given!r}")
 
 
 def has_come(moment: datetime, entity: Entity, context: Context) -> bool:
@@ -47,17 +54,18 @@ def wait_until(moment: Callable[[Any], datetime | None], then: str) -> Reusable:
         when = moment(entity)
         return then if when and has_come(when, entity, context) else None
 
-    return Reusable(rule, (then,), timed=True)
+    return Reusable(rule, (then,), timed=True, waits=True)
 
 
 def time_out(after: Given[timedelta], then: str) -> Reusable:
     """Monitor: move on once the entity has been in the state this long."""
+    _require_duration(after)
 
     def rule(entity: Entity, context: Context) -> str | None:
         when = entity.entered + _value(after, entity, context)
         return then if has_come(when, entity, context) else None
 
-    return Reusable(rule, (then,), timed=True)
+    return Reusable(rule, (then,), timed=True, waits=True)
 
 
 def retry(times: Given[int], every: Given[timedelta], through: str | tuple[str, ...]) -> Reusable:
@@ -65,6 +73,7 @@ def retry(times: Given[int], every: Given[timedelta], through: str | tuple[str, 
 
     Given several states, it goes back to whichever of them the entity failed in.
     """
+    _require_duration(every)
     ways = (through,) if isinstance(through, str) else through
 
     async def rule(entity: Entity, context: Context) -> str | None:
@@ -76,7 +85,7 @@ def retry(times: Given[int], every: Given[timedelta], through: str | tuple[str, 
         context.remember(name, made + 1)
         return entity.previous if entity.previous in ways else ways[0]
 
-    return Reusable(rule, ways, timed=True)
+    return Reusable(rule, ways, timed=True, waits=True)
 
 
 def raise_todo(
@@ -87,6 +96,10 @@ def raise_todo(
     after: Given[timedelta] | None = None,
 ) -> Reusable:
     """Enter: raise a to-do. With `after` it is a monitor rule, and waits that long first."""
+    named = {"type": type, "text": text, "role": "" if role is None else role}
+    require_text(**{name: value for name, value in named.items() if not callable(value)})
+    if after is not None:
+        _require_duration(after)
 
     async def rule(entity: Entity, context: Context) -> None:
         if after and not has_come(entity.entered + _value(after, entity, context), entity, context):
@@ -96,7 +109,7 @@ def raise_todo(
             entity, _value(type, entity, context), _value(text, entity, context), for_role
         )
 
-    return Reusable(rule, timed=True)
+    return Reusable(rule, timed=True, waits=bool(after))
 
 
 def complete_todos(*, exempt: Given[tuple[str, ...]] = ()) -> Reusable:

@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from convoy.core.errors import Misconfigured
-from convoy.core.fields import show
+from convoy.core.jsontext import show
 
 _QUEUE_NAME = re.compile(r"[A-Za-z0-9]([\w.-]{0,258}[A-Za-z0-9])?", re.ASCII)
 _SECRET_NAME = re.compile("key|secret|password|token|connection|webjobsstorage$", re.IGNORECASE)

@@ -7,12 +7,13 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
+from convoy.core import identity
 from convoy.core.errors import TooLarge
 from convoy.core.keys import Key, digest
 from convoy.core.messages import FORMAT, decode_stamped, encode
-from convoy.core.nodes import Root
+from convoy.core.pages import HEAD, Pages, ReadRow
 from convoy.core.stored import (
-    HEAD,
+    HELD,
     REJECTED,
     Entry,
     Head,
@@ -25,7 +26,7 @@ from convoy.core.stored import (
     Todo,
     Watch,
 )
-from convoy.core.tree import ReadRow, Tree, end_of
+from convoy.core.tree import Tree, end_of
 
 MAX_OUTGOING_BYTES = 250_000
 
@@ -65,16 +66,20 @@ def decode_head(data: bytes) -> Head:
 class KeyState:
     def __init__(self, head: Head, read: ReadRow) -> None:
         self.head = head
-        self._read = read
-        self.ids = Tree("i", head.ids, read)
-        self.payloads = self._open_payloads()
+        self.pages = Pages(read, head.version, lenient=self.is_damaged)
+        self.open_trees()
 
-    def _open_payloads(self) -> Tree:
-        return Tree("p", self.head.payloads, self._read)
+    def open_trees(self) -> None:
+        self.ids = Tree("i", self.head.ids, self.pages)
+        self.payloads = Tree("p", self.head.payloads, self.pages)
+
+    @property
+    def is_damaged(self) -> bool:
+        return self.head.damage is not None and self.head.damage.page is not None
 
     @classmethod
     def new(cls, key: Key, workflow_version: int, read: ReadRow) -> Self:
-        return cls(Head(FORMAT, key, workflow_version), read)
+        return cls(Head(FORMAT, key, workflow_version, first_format=FORMAT), read)
 
     def set_watch(self, entity: str, watch: Watch | None) -> None:
         self.head.live = changed(self.head.live, entity, watch)
@@ -94,19 +99,11 @@ class KeyState:
 
     async def rows(self) -> dict[str, bytes | None]:
         """All that the next commit must write, the head first."""
+        if self.is_damaged:  # entries stay in the roots, as their way down may be gone
+            return {HEAD: encode(self.head)}
         version = self.head.version
         pages = await self.ids.spill(version) | await self.payloads.spill(version)
         return {HEAD: encode(self.head), **pages}
-
-    def erase(self, now: float) -> None:
-        """Forget every payload. The ids stay, so that a replay is known for what it is."""
-        head = self.head
-        head.erased, head.purge_below = now, head.payloads.pages
-        head.payloads = Root(pages=head.payloads.pages)
-        head.live, head.subqueues, head.outbox = {}, {}, {}
-        head.hold = head.next_expiry = head.last_active = head.outdated_since = None
-        head.todos = head.suspects = 0
-        self.payloads = self._open_payloads()
 
     # Ids
 
@@ -114,12 +111,39 @@ class KeyState:
         raw = await self.ids.get(name)
         return _seen(raw) if raw else None
 
+    async def seen_transaction(self, id: str) -> Seen | None:
+        for name in (
+            identity.spellings(id) if self.head.first_format == 1 else (identity.normal(id),)
+        ):
+            if raw := await self.ids.get(f"t/{name}"):
+                return _seen(raw)
+        return None
+
+    async def transaction_ids(self) -> AsyncIterator[tuple[str, Seen]]:
+        async for name, raw in self.ids.items("t/", "t0"):
+            yield name[2:], _seen(raw)
+
+    def claim(self, id: str, where: str, fingerprint: str) -> None:
+        """Let an id stand for the content that is at `where`."""
+        self.ids.put(f"t/{identity.normal(id)}", Seen(where, fingerprint))
+
     def note_content(self, id: str, fingerprint: str) -> None:
         """Remember a content that an id does not stand for, so as to know its repeats."""
-        self.ids.put(f"f/{fingerprint}/{id}", True)
+        self.ids.put(f"f/{fingerprint}/{identity.normal(id)}", True)
 
     async def has_content(self, id: str, fingerprint: str) -> bool:
-        return await self.ids.get(f"f/{fingerprint}/{id}") is not None
+        for name in identity.spellings(id):
+            if await self.ids.get(f"f/{fingerprint}/{name}") is not None:
+                return True
+        return False
+
+    # Sequence numbers that a transaction had, and left for a lower one
+
+    def note_vacated(self, number: int) -> None:
+        self.payloads.put(f"v/{number}", True)
+
+    async def is_vacated(self, number: int) -> bool:
+        return await self.payloads.get(f"v/{number}") is not None
 
     # History
 
@@ -162,7 +186,16 @@ class KeyState:
     @property
     def backlog(self) -> int:
         """How many parked transactions have yet to have their turn. The rejected have had it."""
-        return sum(map(self.count, self.head.subqueues.keys() - {REJECTED}))
+        return self.waiting + sum(map(self.count, self.head.subqueues.keys() - {HELD, REJECTED}))
+
+    @property
+    def waiting(self) -> int:
+        """How many transactions are in line, or are set aside while the key is damaged."""
+        return self.count(HELD) + (self.head.damage.waiting if self.head.damage else 0)
+
+    @property
+    def is_held(self) -> bool:
+        return self.head.hold is not None or self.waiting > 0
 
     def park(self, subqueue: str, parked: Parked, position: str | None = None) -> str:
         """Add to a subqueue, at its end unless a position is given. Returns the position."""
@@ -201,6 +234,11 @@ class KeyState:
         prefix = f"q/{subqueue}/"
         page = await self.payloads.scan(prefix + max(found.floor, after + "\0"), end_of(prefix))
         return [(name[len(prefix) :], _parked(raw)) for name, raw in page]
+
+    async def last_position(self, subqueue: str) -> str:
+        prefix = f"q/{subqueue}/"
+        [(name, _), *_] = await self.payloads.scan(prefix, end_of(prefix), reverse=True)
+        return name.removeprefix(prefix)
 
     async def parked(self, subqueue: str, after: str = "") -> AsyncIterator[tuple[str, Parked]]:
         while page := await self.peek(subqueue, after):

@@ -1,5 +1,6 @@
 """One step of one key: the work that goes into one commit, and the running of its rules."""
 
+import asyncio
 import sys
 from collections.abc import Awaitable
 from traceback import walk_tb
@@ -8,11 +9,11 @@ from typing import Literal
 from msgspec import Struct
 
 from convoy.core.context import Context, Surroundings
-from convoy.core.errors import ConvoyError, Interrupted, NotYet, Reject
-from convoy.core.fields import Op
+from convoy.core.errors import ConvoyError, NotYet, Reject
 from convoy.core.lifecycle import STOP
 from convoy.core.machine import Loaded, Machine
 from convoy.core.messages import Transaction
+from convoy.core.op import Op
 from convoy.core.replies import Replies
 from convoy.core.state import KeyState
 from convoy.core.stored import Outcome, Todo
@@ -103,24 +104,30 @@ class Step:
     async def attempt(self, machine: Machine, work: Awaitable[None]) -> Verdict:
         """Keep all that the rules did, or none of it."""
         self._runs += 1
-        marked = self.state.mark()
+        marked, raised = self.state.mark(), None
         try:
             async with machine:
                 await work
                 machine.save()
-        except Interrupted:
-            raise
-        except Exception as error:
-            self.state.roll_back(marked)
-            verdict = self._verdict_on(error)
-        else:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
+                raise
+            raised = error
+        # The engine's trouble is known by where it arose, not by its type: a rule can raise any
+        # error, and can catch any.
+        if failure := self.state.pages.failure:
+            raise failure
+        if raised is None:
             verdict = Verdict("accepted", subqueue=machine.parked_in)
+        else:
+            self.state.roll_back(marked)
+            verdict = self._verdict_on(raised)
         if verdict.kind in ("accepted", "rejected"):
             self.head.workflow_version = self.workflow.version
             self.head.last_active = machine.time
         return verdict
 
-    def _verdict_on(self, error: Exception) -> Verdict:
+    def _verdict_on(self, error: BaseException) -> Verdict:
         text = str(error)
         if isinstance(error, TimeoutError) and not text:
             text = f"timed out (rules have {self.workflow.rule_time_limit.total_seconds():g} s)"
@@ -133,7 +140,13 @@ class Step:
         return Verdict("not_yet" if isinstance(error, NotYet) else "failed", reason)
 
 
-def _raised_at(error: Exception) -> str:
+def _is_being_cancelled() -> bool:
+    """If not, the rule only awaited something else that was."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+def _raised_at(error: BaseException) -> str:
     """The line of the app's own code that an error came through last."""
     place = ""
     for frame, line in walk_tb(error.__traceback__):

@@ -11,6 +11,7 @@ trees: `ids`, which outlives erasure, and `payloads`, which erasure drops whole.
                m/<name>                              whatever a rule remembered
                o/<queue>|<number>                    Outgoing
                q/<subqueue>/<position>               Parked
+               v/<number>                            a sequence number that was given back
                x/<time>/<position>                   a waiting transaction's deadline
 
 The head's dicts and the records in them are replaced, never changed in place, so a shallow copy
@@ -25,8 +26,6 @@ from convoy.core.keys import Key
 from convoy.core.messages import ActionKind, Reply, Transaction
 from convoy.core.nodes import Root
 
-HEAD = "head"
-"""The head's row name."""
 HELD = "held"
 """The subqueue of transactions that wait their turn."""
 REJECTED = "rejected"
@@ -37,7 +36,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-HoldKind = Literal["retrying", "poison", "gap", "recovered"]
+HoldKind = Literal["retrying", "poison", "gap", "recovered", "damaged"]
 
 
 class Hold(Record, frozen=True):
@@ -71,6 +70,10 @@ class Watch(Record, frozen=True):
     failures: int = 0
     batch: bool = False
     """Whether time alone cannot settle it, so that each monitor batch must look."""
+    reruns: int = 0
+    """How many runs in a row have asked for the next at once, with nothing gained."""
+    behind: float = 0
+    """How far in the past the last run set its deadline."""
 
     @property
     def due(self) -> float | None:
@@ -102,10 +105,30 @@ class Route(Record, frozen=True):
     failing_since: float | None = None
 
 
+class Damage(Record, frozen=True):
+    """Set from when a page is missed until all that was set aside meanwhile is taken in."""
+
+    page: tuple[str, int] | None = None
+    """Its row and version. None once it is back."""
+    hold: Hold | None = None
+    """What held the key before."""
+    waiting: int = 0
+    """How many transactions were set aside."""
+
+
+class FormerIds(Record, frozen=True):
+    """A tree of ids that an erasure is copying, less its fingerprints, to a new one."""
+
+    root: Root
+    start: str = ""
+
+
 class Head(Struct, omit_defaults=True):
     format: int
     key: Key
     workflow_version: int
+    first_format: int = 1
+    """The format that the key began in."""
     version: int = 0
     """Counts commits."""
     counter: int = 0
@@ -135,6 +158,11 @@ class Head(Struct, omit_defaults=True):
     erased: float | None = None
     purge_below: int | None = None
     """Set from an erasure until the payload pages below this number are deleted."""
+    purge_ids_below: int = 0
+    former_ids: FormerIds | None = None
+    forgot_derived_ids: bool = False
+    """Whether an erasure dropped ids that were hashes of content."""
+    damage: Damage | None = None
     ids: Root = field(default_factory=Root)
     payloads: Root = field(default_factory=Root)
 
@@ -143,7 +171,7 @@ class Seen(Struct, frozen=True, array_like=True, gc=False):
     where: str
     """The payload entry that holds the transaction or action now."""
     fingerprint: str = ""
-    """Of the content that the id stands for."""
+    """Of the content that the id stands for. Empty for a transaction that was erased."""
 
 
 class Snapshot(Record, frozen=True, gc=False):
@@ -189,7 +217,7 @@ class _Entry(Record, frozen=True, tag_field="type", tag=str.lower, gc=False):
 
 Outcome = Literal[
     "applied", "parked", "rejected", "skipped", "replaced", "tested",
-    "duplicate", "waiting", "retrying", "poison",
+    "duplicate", "dropped", "waiting", "retrying", "poison",
 ]  # fmt: skip
 """The first six are final, and are written to the history with the transaction."""
 

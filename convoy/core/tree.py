@@ -9,14 +9,14 @@ Pages are rewritten in the commit that rewrites the head. Each link carries the 
 page that it points to, so a reader with an old head meets a `Conflict`, never a mixture.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 
 from msgspec import Raw
 
-from convoy.core.errors import Conflict
 from convoy.core.messages import encode
-from convoy.core.nodes import DELETED, Entries, Link, Node, Root, marks_of, read_page, write_page
+from convoy.core.nodes import DELETED, Entries, Link, Node, Root, marks_of, write_page
 from convoy.core.page_cache import PageCache
+from convoy.core.pages import Pages
 
 PAGE_BYTES = 48 * 1024
 FAN_OUT = 8
@@ -25,8 +25,6 @@ _PAGES_PER_COMMIT = 14
 _BYTES_PER_COMMIT = _PAGES_PER_COMMIT * PAGE_BYTES
 _OVERFULL_ROOT, _OVERFULL_PAGE = 4 * PAGE_BYTES, 10 * PAGE_BYTES
 
-ReadRow = Callable[[str], Awaitable[bytes | None]]
-
 
 def end_of(prefix: str) -> str:
     """The lowest name after all those that start with `prefix`."""
@@ -34,12 +32,12 @@ def end_of(prefix: str) -> str:
 
 
 class Tree:
-    def __init__(self, label: str, root: Root, read: ReadRow) -> None:
+    def __init__(self, label: str, root: Root, pages: Pages) -> None:
         self.root = root
         self.written = 0
         """Bytes put since the last `spill`."""
         self._label = label
-        self._read = read
+        self._pages = pages
         self._cache = PageCache()
         self._undo: list[tuple[str, Raw | None]] = []
         self._rows: dict[str, bytes | None] = {}
@@ -70,6 +68,8 @@ class Tree:
             if below is None and link.rules_out(name):
                 break
             node = below or await self._load(link)
+            if below is None and (value := self.root.entries.get(name)) is not None:
+                break  # another branch of a `gather` wrote it during the read
         return None if value is None or value == DELETED else value
 
     def put(self, name: str, value: object) -> None:
@@ -97,7 +97,11 @@ class Tree:
 
     async def scan(self, start: str, stop: str, *, reverse: bool = False) -> list[tuple[str, Raw]]:
         """About a page of the first (or last) entries in a range. Empty only if the range is."""
-        return await self._scan(self.root, {}, start, stop, reverse)
+        while True:
+            written = self.written
+            found = await self._scan(self.root, {}, start, stop, reverse)
+            if self.written == written:  # or another branch of a `gather` wrote during a read
+                return found
 
     async def items(self, start: str, stop: str) -> AsyncIterator[tuple[str, Raw]]:
         while found := await self.scan(start, stop):
@@ -132,11 +136,10 @@ class Tree:
     async def _load(self, link: Link) -> Node:
         if node := self._cache.get(link):
             return node
-        data = await self._read(self.row(link.page))
-        if not data or (page := read_page(data)).version != link.version:
-            raise Conflict("the key changed while it was being read")
-        self._cache.keep(link, page.node, len(data))
-        return page.node
+        node, size = await self._pages.read(self.row(link.page), link.version)
+        if size:
+            self._cache.keep(link, node, size)
+        return node
 
     async def spill(self, version: int) -> dict[str, bytes | None]:
         """Shrink the root to a page, and return the rows to write or delete along with it."""

@@ -1,12 +1,19 @@
 """A key as its workflow's `export` sees it."""
 
+from contextlib import suppress
+from decimal import localcontext
 from typing import Any, TypeVar
 
+from convoy.core.errors import Damaged
+from convoy.core.fields import EXACT
 from convoy.core.lifecycle import Entity
 from convoy.core.machine import entity_name
 from convoy.core.state import KeyState
 from convoy.core.stored import HELD, Judged
 from convoy.core.workflow import Workflow
+
+DAMAGED = "damaged"
+"""The state in the export of a key that has lost a page."""
 
 _E = TypeVar("_E", bound=Entity)
 
@@ -32,12 +39,24 @@ class KeyView:
 
     async def export(self) -> dict[str, Any]:
         """The line that `convoy export` prints."""
-        workflow, main = self._workflow, await self.main()
-        return {
+        workflow = self._workflow
+        names = {
             workflow.id_field: self.key.id,
             **({"customerId": self.key.customer or None} if workflow.per_customer else {}),
+        }
+        with suppress(Damaged):
+            if not self._state.is_damaged:
+                return names | await self._findings()
+        return names | {"state": DAMAGED}  # what is left of it would pass for the whole
+
+    async def _findings(self) -> dict[str, Any]:
+        workflow = self._workflow
+        with localcontext(EXACT):
+            main = await self.main()
+            more = await workflow.export(self) if workflow.export else {}
+        return {
             "state": "erased" if self._state.head.erased else main and main.state,
-            **(await workflow.export(self) if workflow.export else {}),
+            **more,
             **await self._outcomes(),
         }
 

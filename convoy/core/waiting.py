@@ -47,7 +47,7 @@ def is_stale(head: Head, reason: str, row: str) -> bool:
 
 def finished_at(head: Head) -> float | None:
     """When a key that was once started last had anything to do, if nothing is left."""
-    busy = head.live or head.subqueues or head.todos or head.outbox
+    busy = head.live or head.subqueues or head.todos or head.outbox or head.damage
     return None if busy or head.latest_applied is None else head.last_active
 
 
@@ -70,13 +70,15 @@ def plan(step: Step, *, swept: bool) -> None:
     if due is not None and (head.alarm is None or max(due, now) < head.alarm.due):
         head.alarm = Alarm(step.state.next_number(), due, due if due > now else None)
 
-    each_batch = any(watch.batch for watch in head.live.values()) or (
-        head.hold is not None and head.hold.malformed  # a new version may understand it
+    each_batch = (
+        any(watch.batch for watch in head.live.values())
+        or (head.hold is not None and head.hold.malformed)  # a new version may understand it
+        or head.damage is not None  # its page may be back
     )
     wanted: dict[Reason, float] = {}
     if each_batch or due is not None:
         wanted["due"] = now if each_batch or due is None else due
-    if step.state.backlog:
+    if step.state.backlog or head.damage:
         wanted["parked"] = now
     if head.todos:
         wanted["todo"] = now
@@ -106,6 +108,8 @@ def _row(head: Head, reason: Reason, due: int, swept: bool, now: float) -> str:
 
 def _next_due(step: Step, now: float) -> float | None:
     head, hold = step.head, step.head.hold
+    if step.state.is_damaged:
+        return None
     of_rules = [watch.due for watch in head.live.values()]
     if hold:
         of_rules.append(hold.retry_at)

@@ -2,27 +2,35 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from decimal import Decimal
+from decimal import Decimal, localcontext
 from typing import Any, Final, Literal, NamedTuple, TypeVar, get_type_hints
 
 import msgspec
 
+from convoy.core import content, round_trip
 from convoy.core.errors import Malformed, Misconfigured
-from convoy.core.fields import Op, canonical, fold, show
-from convoy.core.keys import digest
+from convoy.core.fields import EXACT, is_text
+from convoy.core.jsontext import show
 from convoy.core.lifecycle import Backoff, Entity, Lifecycle
 from convoy.core.messages import Transaction
+from convoy.core.names import fold, others
+from convoy.core.op import Op, declared
 from convoy.core.stored import Snapshot
 
 NEW: Final = "<new>"
 """In an op's `when`: the key's main entity does not exist yet, and the op starts it."""
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_O = TypeVar("_O", bound=Op)
 _NAME = re.compile(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?")
-_canonical_json = msgspec.json.Encoder(order="deterministic", enc_hook=str).encode
+LEDGER_FIELDS: Final = (
+    *("id", "op", "workflow", "customerId", "sequence", "endOfSequence"),
+    *("ack", "ackQueue", "receiveBy", "responseQueue", "correlationId", "traceRoute"),
+)
+"""The fields that mean something to the engine, besides the key's ID."""
 exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
@@ -76,8 +84,8 @@ class Workflow:
         self.by_entity = {lifecycle.entity: lifecycle for lifecycle in self.lifecycles}
         if not 0 < len(self.lifecycles) == len(self.by_kind) == len(self.by_entity):
             raise Misconfigured(f"{self.name} needs one lifecycle for each kind of entity")
-        if not timedelta(0) < self.rule_time_limit <= timedelta(minutes=5):
-            raise Misconfigured(f"The rule time limit of {self.name} must be within five minutes")
+        if problem := next(self._problems(), None):
+            raise Misconfigured(f"The {problem}, in the workflow {self.name}")
         for lifecycle in self.lifecycles:
             if not all(1 < version <= self.version for version in lifecycle.migrations):
                 raise Misconfigured(
@@ -85,6 +93,27 @@ class Workflow:
                     f" to, from 2 up to the workflow's, which is {self.version}"
                 )
         self.main = self.lifecycles[0]
+
+    def _problems(self) -> Iterator[str]:
+        # A key may well be a customer, so `customerId` is free to be its ID.
+        taken = (*(name for name in LEDGER_FIELDS if name != "customerId"), "transactions")
+        if not is_text(self.id_field) or not others({self.id_field: None}, taken):
+            yield f"id_field cannot be {show(self.id_field)}; name a field such as orderId"
+        if not is_text(self.role):
+            yield f"role must be text, not {show(self.role)}"
+        if type(self.version) is not int or self.version < 1:
+            yield f"version must be a whole number from 1, not {show(self.version)}"
+        if self.on_reject not in ("continue", "hold"):
+            yield f"on_reject must be 'continue' or 'hold', not {show(self.on_reject)}"
+        if not isinstance(self.retry, Backoff):
+            yield f"retry must be a Backoff, not {show(self.retry)}"
+        if not isinstance(self.todo_after, timedelta) or self.todo_after < timedelta(0):
+            yield f"todo_after must be a timedelta of zero or more, not {show(self.todo_after)}"
+        limit = self.rule_time_limit
+        if not isinstance(limit, timedelta) or not timedelta(0) < limit <= timedelta(minutes=5):
+            yield "rule time limit must be a timedelta within five minutes"
+        if self.export is not None and not callable(self.export):
+            yield f"export must be an async function, not {show(self.export)}"
 
     def op(
         self, *, when: str | Collection[str], name: str | None = None, operator: bool = False
@@ -104,6 +133,10 @@ class Workflow:
                 raise Misconfigured(f"{op_name} must take the entity, the op and the context")
             if unknown := set(states) - {NEW, *self.main.states}:
                 raise Misconfigured(f"{op_name} is allowed in {min(unknown)!r}: no such state")
+            if not states:
+                raise Misconfigured(f"{op_name} is allowed in no state; name one in `when`")
+            if NEW in states and (field := _required_field(self.main.entity)):
+                raise Misconfigured(f"{op_name} starts an entity, so its {field} needs a default")
             if fold(op_name) in self.handlers:
                 raise Misconfigured(f"{self.name} already has an op called {op_name}")
             fields = get_type_hints(rule).get(parameters[1], Op)
@@ -127,10 +160,8 @@ class Workflow:
         flaw, handler = transaction.flaw, self.handler(transaction.op)
         if flaw is None and handler and handler.operator == operator:
             try:
-                op = handler.fields.read(exact_json(transaction.fields))
-                declared = op.__pydantic_serializer__.to_python(op, exclude_defaults=True)
-                content = _canonical_json((handler.folded, canonical(declared)))
-                return Reading(digest(content, 10), handler, op)
+                op = self.fields_of(transaction, handler.fields)
+                return Reading(content.fingerprint(handler.folded, op), handler, op)
             except Malformed as error:
                 flaw = str(error)
             except Exception as error:  # the op's own types and validators are users' code
@@ -138,18 +169,30 @@ class Workflow:
         elif flaw is None:
             known = ", ".join(h.name for h in self.handlers.values() if h.operator == operator)
             flaw = f"op {show(transaction.op)} is not one of {known or 'the ops: there are none'}"
-        return Reading(digest(bytes(transaction.fields), 10), flaw=flaw)
+        return Reading(content.fingerprint_of_text(bytes(transaction.fields)), flaw=flaw)
+
+    def fields_of(self, transaction: Transaction, kind: type[_O]) -> _O:
+        """Raises `Malformed`."""
+        given, own = exact_json(transaction.fields), declared(kind)
+        for stray, likely in transaction.strays:
+            if not own.has(stray):
+                raise Malformed(f"it has {show(stray)} and no {likely}; call that field {likely}")
+        if own.extra:  # the ledger's own fields are not extra ones
+            unknown = others(given, (*LEDGER_FIELDS, self.id_field))
+            given = {name: it for name, it in given.items() if name in unknown or own.has(name)}
+        return kind.read(given)
 
     def restore(self, lifecycle: Lifecycle, snapshot: Snapshot) -> Entity:
         """The entity as this version of the workflow knows it."""
         data = bytes(snapshot.data)
         if snapshot.version < self.version:
             fields = msgspec.json.decode(data)
-            for version in sorted(lifecycle.migrations):
-                if version > snapshot.version:
-                    fields = lifecycle.migrations[version](fields)
+            with localcontext(EXACT):
+                for version in sorted(lifecycle.migrations):
+                    if version > snapshot.version:
+                        fields = lifecycle.migrations[version](fields)
             data = msgspec.json.encode(fields)
-        entity: Entity = lifecycle.entity.__pydantic_validator__.validate_json(data)
+        entity = round_trip.read(lifecycle.entity, data)
         if renamed := lifecycle.renamed:
             fields = vars(entity)
             for name in ("state", "previous"):
@@ -160,3 +203,7 @@ class Workflow:
                 f" {self.name} does not have; add it to the lifecycle's `renamed`"
             )
         return entity
+
+
+def _required_field(kind: type[Entity]) -> str | None:
+    return next((name for name, field in kind.model_fields.items() if field.is_required()), None)

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from convoy.core import jsontext
 from convoy.core.errors import ConvoyError, Malformed
-from convoy.core.fields import show
+from convoy.core.jsontext import show
 from convoy.core.keys import Key
 from convoy.core.messages import FORMAT, Action, ActionKind, Transaction
 from convoy.core.stored import HELD, REJECTED, Acted
@@ -59,13 +59,13 @@ class Actions:
         refuse_blanks(position=position)
         return await self._send(key, "correct", position, transaction)
 
-    async def dismiss(self, key: Key, position: str) -> Ticket:
-        """Let a rejection stand, and close its to-do."""
-        refuse_blanks(position=position)
-        return await self._send(key, "dismiss", position)
+    async def dismiss(self, key: Key, position: str, source: str | None = None) -> Ticket:
+        """Let a rejection stand, or give up on a transaction that was moved to `source`."""
+        refuse_blanks(position=position, source=source)
+        return await self._send(key, "dismiss", position, source=source)
 
     async def move(self, key: Key, source: str, target: str, destination: str | None) -> Ticket:
-        """Move a transaction to another subqueue or, with no destination, to the key's own line.
+        """Move a transaction to another subqueue or, with no destination, back in line.
 
         `target` is its position or, from `held`, the blocker.
         """

@@ -11,9 +11,10 @@ from uuid import uuid4
 from convoy.core import jsontext
 from convoy.core.context import check_subqueue_name
 from convoy.core.errors import Malformed, Misconfigured
-from convoy.core.fields import fold, show
+from convoy.core.jsontext import show
 from convoy.core.keys import Key, digest
 from convoy.core.messages import Transaction
+from convoy.core.names import fold
 from convoy.core.state import KeyState
 from convoy.core.stored import HELD, REJECTED
 from convoy.core.waiting import Reason

@@ -70,7 +70,7 @@ class Control:
     async def trace(self, key: Key) -> Trace:
         """The route of the test message that was sent to this key, once it has arrived."""
         loaded = await self._engine.repository.load(key)
-        seen = await loaded.state.seen(f"t/{_TEST}") if loaded else None
+        seen = await loaded.state.seen_transaction(_TEST) if loaded else None
         entry = await loaded.state.entry(seen.where) if loaded and seen else None
         if not isinstance(entry, Judged) or entry.outcome != "tested":
             return Trace(KeyName.of(key), False, [])

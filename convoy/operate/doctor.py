@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from math import inf
 
 from convoy.core.errors import ConvoyError, Interrupted
-from convoy.core.fields import show
+from convoy.core.jsontext import show
 from convoy.core.machine import entity_name
 from convoy.core.state import KeyState
 from convoy.core.stored import HELD

@@ -4,10 +4,12 @@ from typing import get_args
 
 from convoy.app import Convoy
 from convoy.core.errors import ConvoyError, Malformed
-from convoy.core.fields import identifier, show
+from convoy.core.fields import identifier
+from convoy.core.jsontext import show
 from convoy.core.keys import Key, partition_prefix
+from convoy.core.pages import HEAD
 from convoy.core.state import KeyState, decode_head
-from convoy.core.stored import HEAD, Head, HoldKind
+from convoy.core.stored import Head, HoldKind
 from convoy.core.workflow import Workflow
 from convoy.operate.paging import Place, check_limit
 from convoy.operate.results import Page

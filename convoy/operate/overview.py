@@ -113,7 +113,7 @@ class Overview:
 
         async def within(state: KeyState, after: str) -> AsyncIterator[tuple[str, HeldKey]]:
             chosen = wanted.owns(state) and wanted.takes_hold(state.head.hold)
-            if chosen and not after and state.count(HELD):
+            if chosen and not after and state.is_held:
                 yield HELD, await _held_key(state)
 
         names = workflow_names(self._engine, workflow)
@@ -200,7 +200,7 @@ class Overview:
         async for _, state in monitor.listed("parked"):
             held += state.head.hold is not None
             parked += state.backlog
-            if state.count(HELD):
+            if state.is_held:
                 key = await _held_key(state)
                 oldest = oldest if oldest and oldest.since <= key.since else key
             if (parked_keys := parked_keys + 1) == MAX_COUNTED:
@@ -226,9 +226,11 @@ def index_of(subqueue: str | None) -> Reason:
 async def _held_key(state: KeyState) -> HeldKey:
     hold = state.head.hold
     times = [parked.transaction.at for _, parked in await state.peek(HELD)]
-    since = moment(min([*times, hold.since] if hold else times))
+    since = moment(
+        min([*times, hold.since] if hold else times, default=state.head.last_active or 0)
+    )
     return HeldKey(
-        KeyName.of(state.head.key), HoldView.of(hold) if hold else None, state.count(HELD), since
+        KeyName.of(state.head.key), HoldView.of(hold) if hold else None, state.waiting, since
     )
 
 

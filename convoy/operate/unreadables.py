@@ -1,12 +1,11 @@
 """Messages that no key could be read from: looking at them, and settling them."""
 
-import re
 from functools import partial
 
 from msgspec.structs import asdict
 
 from convoy.core.errors import Malformed
-from convoy.core.fields import show
+from convoy.core.jsontext import show
 from convoy.core.keys import session_for
 from convoy.core.ledger import LEDGER_QUEUE, Delivery
 from convoy.operate.actions import Refused
@@ -16,9 +15,7 @@ from convoy.operate.results import Page, UnreadableDetail, UnreadableView, momen
 from convoy.ports import Message
 from convoy.runtime.engine import Engine
 from convoy.runtime.repository import every_row
-from convoy.runtime.unreadables import RECORDS, Kept, Status
-
-_ID = re.compile(r"[0-9a-f.-]{1,64}")
+from convoy.runtime.unreadables import CORRECTION, RECORDS, Kept, Status
 
 
 class Unreadables:
@@ -58,13 +55,13 @@ class Unreadables:
         return UnreadableDetail(**asdict(_view(kept)), text=text, body=body)
 
     async def correct(self, id: str, text: str) -> UnreadableView:
-        """Send the corrected text through the message's own ledger, where it joins the end.
+        """Send the corrected text through the message's own ledger, to take its place.
 
         Text that still cannot be read is refused. Sending the same text twice applies it once.
         """
         kept = await self._still_open(id)
         ledger, body = session_for(kept.session), text.encode(errors="surrogatepass")
-        message = Message(body, f"correction-{id}", ledger)
+        message = Message(body, CORRECTION + id, ledger)
         unpacked = self._engine.forwarder.reader.unpack(Delivery(body, message.id, ledger, 0, 0))
         flaws = [item.reason for item in unpacked.unreadable] + [
             f"{key}: {flaw}"
@@ -94,7 +91,7 @@ class Unreadables:
         return _view(await self._kept(id))
 
     async def _kept(self, id: str) -> Kept:
-        kept = await self._engine.unreadables.get(id) if _ID.fullmatch(id) else None
+        kept = await self._engine.unreadables.get(id)
         if kept is None:
             raise NotFound(f"there is no unreadable message {show(id)}; the to-dos list their ids")
         return kept

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from convoy.core.keys import Key
 from convoy.core.messages import encode
-from convoy.core.stored import HEAD
+from convoy.core.pages import HEAD
 from convoy.ports import Row
 from convoy.runtime.repository import Loaded, Repository
 

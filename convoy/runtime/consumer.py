@@ -6,10 +6,12 @@ And each one sends whatever the key still has unsent, which is how a crash after
 """
 
 from collections import Counter
+from functools import partial
 
 from convoy.core import waiting
 from convoy.core.context import Surroundings
 from convoy.core.decide import Flushed, Input, decide
+from convoy.core.errors import Damaged
 from convoy.core.ledger import kept_prefix
 from convoy.core.messages import FORMAT, AnyRequest, Pack, Sweep, Wake
 from convoy.core.settings import Settings
@@ -21,6 +23,7 @@ from convoy.runtime.cache import KeyCache
 from convoy.runtime.outbox import Courier
 from convoy.runtime.patience import patiently
 from convoy.runtime.pauses import PauseSwitch
+from convoy.runtime.quarantine import Quarantine
 from convoy.runtime.repository import Loaded, Repository
 from convoy.runtime.sending import as_message
 from convoy.runtime.unreadables import Unreadables
@@ -40,6 +43,7 @@ class Consumer:
         self._repository = Repository(backend.store)
         self._courier = Courier(backend)
         self._cache = KeyCache(self._repository)
+        self._quarantine = Quarantine(self._repository, self._world)
 
     async def handle(self, request: AnyRequest, deliveries: int, traceparent: str | None) -> None:
         suspect, first_try = deliveries >= SUSPECT_DELIVERIES, deliveries == 1
@@ -49,8 +53,14 @@ class Consumer:
             may_guess, first_try = first_try, False
             paused = await self.pause.is_on()
             loaded = await self._load(request, may_guess)
-            await self._run(loaded, request, paused, suspect, trace)
-            self._cache.put(loaded)
+            run = partial(self._run, paused=paused, suspect=suspect, trace=trace)
+            try:
+                if loaded.state.head.damage:
+                    await self._quarantine.mend(loaded, request, run)
+                await run(loaded, request)
+                self._cache.put(loaded)
+            except Damaged as error:
+                await self._quarantine.hold(request, error, run)
 
         name = f"{self._workflow.name} {type(request).__name__.lower()}"
         with telemetry.span(name, traceparent, request.key) as trace:
@@ -101,6 +111,7 @@ class Consumer:
         head = loaded.state.head
         purging = head.purge_below is not None
         if purging:
+            await self._repository.make_room(loaded)
             await self._repository.purge(loaded)
             await Unreadables(self._backend.store).erase_all(kept_prefix(head.key), "its key")
         sent, failed = await self._courier.flush(loaded.state)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from convoy.core.keys import Key
+from msgspec.structs import replace
+
+from convoy.core.keys import NOTICES, Key
 from convoy.core.ledger import LEDGER_QUEUE, Delivery, LedgerReader, Unreadable
 from convoy.core.messages import FORMAT, Notice
 from convoy.core.packing import packs
@@ -13,10 +15,9 @@ from convoy.ports import Backend, Message
 from convoy.runtime import telemetry
 from convoy.runtime.patience import patiently
 from convoy.runtime.sending import as_message
-from convoy.runtime.unreadables import Unreadables
+from convoy.runtime.unreadables import CORRECTION, Unreadables
 
 _SLICE = 500
-_NOTICES = "convoy-notices"
 
 
 class Forwarder:
@@ -26,17 +27,20 @@ class Forwarder:
         self._settings = settings
         self._unreadables = Unreadables(backend.store)
         # Acknowledgments go out through a commit, so those with no key borrow this one.
-        self._notices = Key(workflows[0].name, _NOTICES)
+        self._notices = Key(workflows[0].name, NOTICES)
 
     async def forward(self, delivery: Delivery, parent: str | None, recovered: bool) -> None:
         with telemetry.span("ledger unpack", parent) as trace:
             unpacked = self.reader.unpack(self._with_allowed_reply_to(delivery))
             size = self._settings.pack_size
             queues: dict[str, list[Message]] = {}
+            place = await self._place_corrected_by(delivery)
             for key, transactions in unpacked.transactions.items():
+                if place:
+                    transactions = [replace(each, place=place) for each in transactions]
                 queues.setdefault(key.workflow, []).extend(
                     as_message(pack, None, trace)
-                    for pack in packs(key, transactions, size, recovered)
+                    for pack in packs(key, transactions, size, recovered, corrected=bool(place))
                 )
             for item in unpacked.unreadable:
                 await self.keep(item, LEDGER_QUEUE, delivery)
@@ -51,9 +55,15 @@ class Forwarder:
                     )
 
     async def keep(self, item: Unreadable, queue: str, delivery: Delivery) -> None:
-        source = (queue, delivery.ledger, delivery.id, delivery.at)
-        await patiently(partial(self._unreadables.keep, item, *source))
+        await patiently(partial(self._unreadables.keep, item, queue, delivery))
         telemetry.log.warning("Kept %s as unreadable", item.id, extra={"action": "unreadable"})
+
+    async def _place_corrected_by(self, delivery: Delivery) -> tuple[int, int] | None:
+        """A correction joins the end of its ledger, but it is as old as what it corrects."""
+        if not delivery.id.startswith(CORRECTION):
+            return None
+        kept = await patiently(partial(self._unreadables.get, delivery.id.removeprefix(CORRECTION)))
+        return kept.place if kept else None
 
     def _notices_of(self, item: Unreadable) -> Iterator[Notice]:
         for lost in item.transactions:

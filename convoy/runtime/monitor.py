@@ -88,6 +88,7 @@ class Monitor:
             loads = (self._repository.load(announced_key(row)) for row in rows)
             for row, loaded in zip(rows, await asyncio.gather(*loads), strict=True):
                 if loaded and loaded.state.head.index.get(reason) == row.name:
+                    loaded.state.pages.lenient = True  # one damaged key must not end a list
                     yield row.name, loaded.state
                 elif loaded and is_stale(loaded.state.head, reason, row.name):
                     await self._repository.withdraw(self._workflow, reason, row.name)

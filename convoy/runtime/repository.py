@@ -7,13 +7,18 @@ from functools import partial
 
 import msgspec
 
+from convoy.core import erasure
 from convoy.core.errors import Unavailable
 from convoy.core.keys import Key, partition_prefix
 from convoy.core.messages import FORMAT, decode_stamped, encode
+from convoy.core.pages import HEAD
 from convoy.core.state import KeyState, decode_head
-from convoy.core.stored import HEAD
+from convoy.core.tree import end_of
 from convoy.core.waiting import index_partition
 from convoy.ports import ANY, MAX_COMMIT_ROWS, Page, Row, Store, Write
+
+ASIDE = "w"
+"""What the names of the rows start with in which a damaged key keeps its requests."""
 
 
 @dataclass(slots=True)
@@ -79,7 +84,7 @@ class Repository:
         row = await self._store.read(partition, name)
         return row.data if row else None
 
-    async def commit(self, loaded: Loaded, index_before: Mapping[str, str]) -> None:
+    async def commit(self, loaded: Loaded, index_before: Mapping[str, str], *more: Write) -> None:
         """Store the key if nobody else has since it was loaded. Raises `Conflict` otherwise."""
         head = loaded.state.head
         for reason, row in head.index.items():
@@ -88,18 +93,27 @@ class Repository:
                 await self._store.commit(index_partition(head.key.workflow, reason), [announcement])
         rows = await loaded.state.rows()
         writes = [Write(n, data, loaded.etag if n == HEAD else ANY) for n, data in rows.items()]
-        loaded.etag = await self._store.commit(loaded.partition, writes)
+        loaded.etag = await self._store.commit(loaded.partition, [*writes, *more])
+        loaded.state.pages.head_version = head.version
         loaded.size = len(rows[HEAD] or b"")
         for reason, row in index_before.items():
             if head.index.get(reason) != row:
                 await self.withdraw(head.key.workflow, reason, row)
 
     async def make_room(self, loaded: Loaded) -> None:
-        """Commits that only move entries down, to leave the next step's commit room for its own."""
-        state = loaded.state
-        while state.ids.is_crowded or state.payloads.is_crowded:
-            state.head.version += 1
-            await self.commit(loaded, state.head.index)
+        """Commits that only move entries, to leave the next step's commit room for its own."""
+        state, head = loaded.state, loaded.state.head
+        if head.format < FORMAT:
+            await erasure.upgrade(state)
+        while (crowded := state.ids.is_crowded or state.payloads.is_crowded) or head.former_ids:
+            if not crowded:
+                await erasure.carry_ids_over(state)
+            head.version += 1
+            await self.commit(loaded, head.index)
+
+    def set_aside(self, loaded: Loaded) -> AsyncIterator[Row]:
+        """The requests that came while the key was damaged, in order."""
+        return every_row(partial(self._store.scan, loaded.partition, ASIDE, end_of(ASIDE), limit=8))
 
     async def withdraw(self, workflow: str, reason: str, row: str) -> None:
         """Delete an index row that `is_stale`. If that fails, the monitor batch will."""
@@ -107,11 +121,21 @@ class Repository:
             await self._store.commit(index_partition(workflow, reason), [Write(row, None)])
 
     async def purge(self, loaded: Loaded) -> None:
-        """Delete the pages that an erasure cut loose."""
-        tree = loaded.state.payloads
-        first, stop = tree.row(0), tree.row(loaded.state.head.purge_below or 0)
-        scan = partial(self._store.scan, loaded.partition, first, stop, limit=MAX_COMMIT_ROWS)
-        names = [row.name async for row in every_row(scan)]
-        for at in range(0, len(names), MAX_COMMIT_ROWS):
-            deletes = [Write(name, None) for name in names[at : at + MAX_COMMIT_ROWS]]
-            await self._store.commit(loaded.partition, deletes)
+        """Delete the rows that an erasure cut loose."""
+        state, head = loaded.state, loaded.state.head
+        ranges = [
+            (tree.row(0), tree.row(below))
+            for tree, below in (
+                (state.payloads, head.purge_below),
+                (state.ids, head.purge_ids_below),
+            )
+            if below
+        ]
+        if ranges and not head.damage:
+            ranges.append((ASIDE, end_of(ASIDE)))
+        for first, stop in ranges:
+            scan = partial(self._store.scan, loaded.partition, first, stop, limit=MAX_COMMIT_ROWS)
+            names = [row.name async for row in every_row(scan)]
+            for at in range(0, len(names), MAX_COMMIT_ROWS):
+                deletes = [Write(name, None) for name in names[at : at + MAX_COMMIT_ROWS]]
+                await self._store.commit(loaded.partition, deletes)

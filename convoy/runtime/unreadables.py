@@ -5,6 +5,7 @@ row in a third lists it while it is open. The record outlives an erased body, so
 does not bring the body back.
 """
 
+import re
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Literal
@@ -12,7 +13,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from convoy.core.ledger import Unreadable
+from convoy.core.ledger import LEDGER_QUEUE, Delivery, Unreadable
 from convoy.core.messages import FORMAT, decode_stamped, encode
 from convoy.core.state import padded
 from convoy.core.tree import end_of
@@ -21,6 +22,9 @@ from convoy.runtime.repository import every_row
 
 RECORDS = "!unreadable"
 OPEN = "!unreadable-open"
+CORRECTION = "correction-"
+"""A correction's message id is this, and the id of what it corrects."""
+_ID = re.compile(r"[0-9a-f.-]{1,64}")
 _CHECKED = 100
 Status = Literal["open", "corrected", "dismissed", "erased"]
 
@@ -37,6 +41,8 @@ class Kept(msgspec.Struct, frozen=True, omit_defaults=True):
     at: float
     size: int
     by: str | None = None
+    place: tuple[int, int] = (0, 0)
+    """Where it stood on the ledger queue. If that is not known, everything counts as later."""
 
 
 _kept = msgspec.json.Decoder(Kept)
@@ -46,9 +52,7 @@ class Unreadables:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def keep(
-        self, item: Unreadable, queue: str, session: str, message: str, at: float
-    ) -> None:
+    async def keep(self, item: Unreadable, queue: str, delivery: Delivery) -> None:
         """Safe to repeat. One that only stands behind a key's hold is not listed as open."""
         kept = await self.get(item.id)
         if kept is None:
@@ -57,15 +61,16 @@ class Unreadables:
                 await self._store.commit(_body(item.id), [chunk])
             if item.key is None:
                 await self._store.commit(OPEN, [Write(item.id, b"")])
-            kept = Kept(
-                FORMAT, item.id, "open", item.reason, queue, session, message, at, len(item.body)
-            )
+            source = queue, delivery.ledger, delivery.id, delivery.at
+            kept = Kept(FORMAT, item.id, "open", item.reason, *source, len(item.body))
+            if queue == LEDGER_QUEUE:
+                kept = replace(kept, place=item.place(delivery))
             await self._store.commit(RECORDS, [Write(item.id, encode(kept), None)])
         if kept.status == "erased":  # an earlier attempt may have raced the erasure
             await self._delete_body(item.id)
 
     async def get(self, id: str) -> Kept | None:
-        row = await self._store.read(RECORDS, id)
+        row = await self._store.read(RECORDS, id) if _ID.fullmatch(id) else None
         return row and decode_stamped(_kept, row.data)
 
     async def body(self, id: str) -> bytes:

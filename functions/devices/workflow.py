@@ -17,7 +17,8 @@ from convoy import (
     State,
     Workflow,
 )
-from convoy.core.fields import fold, show
+from convoy.core.jsontext import show
+from convoy.core.names import fold
 from functions.devices import activity, communications, completion
 from functions.devices.commands import COMMANDS, CommandName
 from functions.devices.head_end import Answer

@@ -85,37 +85,46 @@ async def export(view: KeyView) -> dict[str, Any]:
 orders = Workflow("orders", "orderId", [lifecycle], export=export)
 
 
-class Create(Op):
+class InCurrency(Op):
     currency: str | None = None
 
 
-class Add(Op):
+class Add(InCurrency):
     amount: Amount
     description: str | None = None
 
 
-class Modify(Op):
+class Modify(InCurrency):
     target: Id
     amount: Amount
 
 
-class Submit(Op):
+class Submit(InCurrency):
     payment_method: Id | None = None
 
 
+def agree_on_currency(order: Order, op: InCurrency) -> None:
+    """The first currency that is named is the order's, and amounts in another do not add up."""
+    order.currency = order.currency or op.currency
+    if op.currency and op.currency.strip().upper() != str(order.currency).strip().upper():
+        raise Reject(f"it is in {op.currency!r}, and the order is in {order.currency!r}")
+
+
 @orders.op(when=NEW)
-def create(order: Order, op: Create, context: Context) -> None:
+def create(order: Order, op: InCurrency, context: Context) -> None:
     order.currency = op.currency
 
 
 @orders.op(when="open")
 def add(order: Order, op: Add, context: Context) -> None:
+    agree_on_currency(order, op)
     order.total += op.amount
     context.remember(f"line/{context.transaction_id}", op.amount)
 
 
 @orders.op(when="open")
 async def modify(order: Order, op: Modify, context: Context) -> None:
+    agree_on_currency(order, op)
     before = await context.recall(f"line/{op.target}")
     if before is None:
         raise Reject(f"its target {op.target!r} is not an applied add")
@@ -127,7 +136,8 @@ async def modify(order: Order, op: Modify, context: Context) -> None:
 async def submit(order: Order, op: Submit, context: Context) -> str:
     # Nobody is charged a total that its producer did not mean.
     if rejected := await context.first_rejected("add", "modify"):
-        raise NotYet(f"{rejected!r} was rejected; correct or dismiss it first")
+        raise NotYet(f"{rejected!r} was rejected or moved aside; settle it first")
+    agree_on_currency(order, op)
     order.payment_method = op.payment_method
     return "awaiting_payment"
 

@@ -12,7 +12,7 @@ import msgspec
 from convoy.app import Convoy
 from convoy.core import jsontext
 from convoy.core.errors import ConvoyError, Interrupted, Malformed, TooLarge
-from convoy.core.fields import show
+from convoy.core.jsontext import show
 from convoy.operate.actions import Refused
 from convoy.operate.api import guard, openapi
 from convoy.operate.api.routes import ROUTES, Route

@@ -14,7 +14,7 @@ from typing import Any
 import typer
 
 from convoy.core.errors import ConvoyError, Interrupted, Malformed
-from convoy.core.fields import show
+from convoy.core.jsontext import show
 from convoy.operate.actions import Refused
 from convoy.operate.cli.output import note, printable
 from convoy.operate.lookup import NotFound

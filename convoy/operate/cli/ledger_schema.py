@@ -5,8 +5,9 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from convoy.core.fields import Id, Op
+from convoy.core.fields import Id
 from convoy.core.ledger import Numbering
+from convoy.core.op import Op
 from convoy.core.replies import LEVELS, Asks
 from convoy.core.workflow import Workflow
 

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from convoy.core.stored import HELD
+from convoy.operate.cli.invoking import NEEDS_ATTENTION
 from convoy.operate.cli.options import (
     AnyKey,
     AnyWorkflow,
@@ -20,7 +21,7 @@ from convoy.operate.cli.options import (
     Role,
     WorkflowName,
 )
-from convoy.operate.cli.output import counted, emit, listing, say, table, when
+from convoy.operate.cli.output import counted, emit, listing, note, say, table, when
 from convoy.operate.cli.site import Site, open_site
 from convoy.operate.cli.summary import print_hold, rejection_steps
 from convoy.operate.lookup import hold_kind
@@ -155,7 +156,7 @@ async def show(
 async def _print_key(site: Site, detail: KeyDetail) -> None:
     key = detail.key.key
     say(f"{key}: {detail.state or 'not created'}, {counted(detail.transactions, 'transaction')}")
-    if HELD in detail.subqueues:
+    if detail.hold or HELD in detail.subqueues:
         say()
         say("Held")
         await print_hold(site, key)
@@ -234,11 +235,16 @@ async def export(
     data: Data = None,
     azure: Azure = False,
     json: Annotated[bool, Option("--json", hidden=True)] = True,
-) -> None:
+) -> int:
     """Print one JSON line for each key: its state, and what became of its transactions."""
+    damaged = 0
     async with open_site(data, azure) as site:
         async for line in site.operations.keys.export(workflow, customer):
             emit(line)
+            damaged += "applied" not in line
+    if damaged:
+        note(f"The export lacks the data of {counted(damaged, 'damaged key')}.")
+    return NEEDS_ATTENTION if damaged else 0
 
 
 def _section(title: str, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

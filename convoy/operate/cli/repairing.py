@@ -7,7 +7,7 @@ from typing import Annotated, Any, cast, get_args
 from typer import Argument, Option
 
 from convoy.core.errors import Malformed
-from convoy.core.stored import HELD
+from convoy.core.stored import HELD, REJECTED
 from convoy.operate.actions import Refused, Ticket
 from convoy.operate.bulk import BulkKind
 from convoy.operate.cli.acting import act, act_on_all, act_on_blocker, take_in_unless_it_adds
@@ -40,7 +40,7 @@ _Corrected = Annotated[
 ]
 _From = Annotated[str, Option("--from", metavar="SUBQUEUE")]
 _To = Annotated[
-    str | None, Option("--to", metavar="SUBQUEUE", help="Without it, the end of the key's line.")
+    str | None, Option("--to", metavar="SUBQUEUE", help="Without it, its place in line.")
 ]
 _Action = StrEnum("_Action", get_args(BulkKind))  # type: ignore[misc]
 
@@ -117,17 +117,18 @@ async def dismiss(
     workflow: WorkflowName,
     key: KeyId,
     id: _Id,
+    source: _From = REJECTED,
     customer: Customer = None,
     data: Data = None,
     azure: Azure = False,
     json: Json = False,
 ) -> int:
-    """Let a rejection stand, and close its to-do."""
+    """Let a rejection stand, or give up on a transaction that was moved to a subqueue."""
     async with open_site(data, azure) as site:
         actions, named = site.operations.actions, site.operations.key(workflow, key, customer)
         await take_in(site)
-        position = await actions.position(named, id)
-        return await act(site, named, partial(actions.dismiss, named, position), json)
+        position = await actions.position(named, id, source)
+        return await act(site, named, partial(actions.dismiss, named, position, source), json)
 
 
 async def move(

@@ -5,24 +5,36 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Annotated
 
 from typer import Argument, Option
 
 from convoy.core.errors import Malformed
+from convoy.core.ledger import LedgerReader
 from convoy.local.embedded import Embedded
+from convoy.operate import reruns
 from convoy.operate.cli import summary
 from convoy.operate.cli.asking import interruptible
 from convoy.operate.cli.invoking import NEEDS_ATTENTION
 from convoy.operate.cli.options import Azure, Data, Json
 from convoy.operate.cli.output import counted, emit, note, say
+from convoy.operate.cli.queued import queued
 from convoy.operate.cli.settling import settle, tally
-from convoy.operate.cli.site import current_app, open_site
+from convoy.operate.cli.site import Site, current_app, open_site
 from convoy.producer import Producer, Spool
 
 _FILES_HELP = "JSON or JSON Lines; - is the standard input."
 _Ledger = Annotated[
     str, Option("--ledger", metavar="NAME", help="Order holds within a ledger of one name.")
+]
+_Batch = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Give lines with no id one from this name and their position. Under a new name every"
+        " line counts as new; under the same name, the file may grow at its end.",
+    ),
 ]
 _NotOnAzure = Annotated[bool, Option("--azure", hidden=True)]
 
@@ -30,6 +42,7 @@ _NotOnAzure = Annotated[bool, Option("--azure", hidden=True)]
 async def run(
     files: Annotated[list[str] | None, Argument(metavar="FILE", help=_FILES_HELP)] = None,
     ledger: _Ledger = "files",
+    batch: _Batch = None,
     data: Data = None,
     azure: _NotOnAzure = False,
     json: Json = False,
@@ -37,25 +50,26 @@ async def run(
     """Send the files, in order, as one ledger, and run the functions until nothing is due soon.
 
     Exit 0: all is applied, now or before, or a person has skipped or dismissed it.
-    1: something is rejected, held or unreadable. 2: a file is not JSON, and nothing was sent.
+    1: something is rejected, held or unreadable. 2: a file was refused, and nothing was sent.
     """
     if azure:
         raise Malformed("on Azure the deployed app does the running; use `convoy send --azure`")
     started = time.monotonic()
-    with _spooled(files or []) as spool:
+    with _spooled(files or [], batch, azure) as spool:
         async with open_site(data, azure, create=bool(files)) as site:
             embedded, engine = site.embedded, site.engine
             assert embedded is not None
-            await Producer(embedded.broker, ledger).send_spool(spool)
+            await _send_embedded(site, spool, ledger)
             await engine.monitor()
             stuck = await _settle_in_view(embedded, spool.transactions)
             trouble = await summary.find_trouble(engine, spool if files else None, ledger)
             counts, calls = tally(embedded), embedded.http.calls
             later = await summary.count_timers(engine)
+            failed = bool(trouble or stuck or counts["dropped"])
             if json:
                 left = {"unsettled": +trouble.counts, "stuck": stuck, "scheduled": later}
                 emit({"sent": spool.transactions, "outcomes": counts, "standIns": calls, **left})
-                return NEEDS_ATTENTION if trouble or stuck else 0
+                return NEEDS_ATTENTION if failed else 0
             sent = counted(spool.transactions, "transaction")
             say(f"Sent {sent} and ran for {time.monotonic() - started:.1f} s.")
             summary.print_outcomes(counts, calls)
@@ -68,7 +82,9 @@ async def run(
             if stuck:
                 say(f"Gave up on {counted(stuck, 'message')}, still queued: nothing was moving.")
                 say(f"Mend any error above, then go on with: {site.command('run')}")
-            if trouble or stuck:
+            if counts["dropped"]:
+                say(f"Each erased key that dropped something has a to-do: {site.command('todos')}")
+            if failed:
                 return NEEDS_ATTENTION
             if todos := (await site.operations.overview.status()).todos:
                 say(f"The folder has {counted(todos, 'to-do')}: {site.command('todos')}")
@@ -82,20 +98,23 @@ async def run(
 async def send(
     files: Annotated[list[str], Argument(metavar="FILE", help=_FILES_HELP)],
     ledger: _Ledger = "files",
+    batch: _Batch = None,
     data: Data = None,
     azure: Azure = False,
 ) -> None:
     """Send the files, in order, as one ledger. Sending a file again changes nothing."""
-    with _spooled(files) as spool:
+    with _spooled(files, batch, azure) as spool:
         if azure and not data:
             from convoy.azure.bus import AzureBus  # a producer has no table, and needs none
 
+            if batch is None:
+                spool.require_ids("--batch NAME")
             async with AzureBus(current_app(azure=True).settings) as bus:
                 await Producer(bus, ledger).send_spool(spool)
             after = ""
         else:
             async with open_site(data, azure, create=True) as site:
-                await Producer(site.engine.backend.bus, ledger).send_spool(spool)
+                await _send_embedded(site, spool, ledger)
                 after = f" Unless `convoy serve` is running, go on with: {site.command('run')}"
         say(f"Sent {counted(spool.transactions, 'transaction')} to the ledger {ledger!r}.{after}")
 
@@ -123,20 +142,23 @@ async def serve(
 
 
 @contextmanager
-def _spooled(files: list[str]) -> Iterator[Spool]:
-    with Spool() as spool:
+def _spooled(files: list[str], batch: str | None, azure: bool) -> Iterator[Spool]:
+    reader = cache(lambda: LedgerReader([*current_app(azure=azure).convoy.workflows.values()]))
+    with Spool(lambda outer: reader().shape_of(outer)) as spool:
         with interruptible():
             for file in files:
                 before = spool.transactions
-                spool.add_file(file)
+                spool.add_file(file, batch)
                 if spool.transactions == before:
-                    note(f"{file} holds no transactions.")
-        if spool.unnamed:
-            note(
-                f"{counted(spool.unnamed, 'transaction')} had no id, and got one from the file's"
-                " content. The same file is safe to send again; an edited one counts as new."
-            )
+                    raise Malformed(f"{file} holds no transactions. Nothing was sent.")
         yield spool
+
+
+async def _send_embedded(site: Site, spool: Spool, ledger: str) -> None:
+    if spool.unnamed:
+        await reruns.check(site.engine, spool, ledger, queued(site))
+        note(f"{counted(spool.unnamed, 'transaction')} had no id, and got one by position.")
+    await Producer(site.engine.backend.bus, ledger).send_spool(spool)
 
 
 async def _settle_in_view(embedded: Embedded, total: int) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from convoy.core.keys import Key, session_for
 from convoy.core.ledger import Delivery
 from convoy.core.state import KeyState
-from convoy.core.stored import HELD, REJECTED
+from convoy.core.stored import REJECTED
 from convoy.operate.cli.output import counted, say
 from convoy.operate.cli.site import Site
 from convoy.runtime.engine import Engine
@@ -17,6 +17,7 @@ _OUTCOMES = {
     "applied": "applied",
     "parked": "parked in a subqueue by a rule",
     "duplicate": "seen before, so not judged again",
+    "dropped": "dropped, as they may repeat what was erased",
     "rejected": "rejected",
     "tested": "traced as a test",
     "polls": "polled on schedule",
@@ -52,10 +53,10 @@ async def find_trouble(
     trouble = Trouble(Counter(unreadable=len(unreadables)))
     trouble.unreadable = sorted(unreadables)[:_EXAMPLES]
     async for state in _unsettled(engine):
-        key, waiting, rejected = state.head.key, state.count(HELD), state.count(REJECTED)
+        key, waiting, rejected = state.head.key, state.waiting, state.count(REJECTED)
         if key.partition in keys:
-            trouble.counts.update(held=bool(waiting), waiting=waiting, rejected=rejected)
-            for examples, count in ((trouble.held, waiting), (trouble.rejected, rejected)):
+            trouble.counts.update(held=state.is_held, waiting=waiting, rejected=rejected)
+            for examples, count in ((trouble.held, state.is_held), (trouble.rejected, rejected)):
                 if count and len(examples) < _EXAMPLES:
                     examples.append(key)
     return trouble
@@ -64,10 +65,10 @@ async def find_trouble(
 async def _unsettled(engine: Engine) -> AsyncIterator[KeyState]:
     for monitor in engine.monitors.values():
         async for _, state in monitor.listed("parked"):
-            if state.count(HELD):
+            if state.is_held:
                 yield state
         async for _, state in monitor.listed("todo"):
-            if state.count(REJECTED) and not state.count(HELD):
+            if state.count(REJECTED) and not state.is_held:
                 yield state
 
 
@@ -117,13 +118,16 @@ async def print_trouble(site: Site, trouble: Trouble) -> None:
 async def print_hold(site: Site, key: Key) -> None:
     """Why the key's transactions wait, if they do, and the commands that can end that."""
     loaded = await site.engine.repository.load(key)
-    if loaded is None or not loaded.state.count(HELD):
+    if loaded is None or not loaded.state.is_held:
         return
     hold = loaded.state.head.hold
     if hold is None:
         paused = await site.engine.consumers[key.workflow].pause.read()
         why = "its workflow is paused" if paused else "its line has yet to move"
         steps = [site.command("resume", key.workflow) if paused else site.command("show", key=key)]
+    elif hold.kind == "damaged":
+        why = f"it is damaged: {hold.reason}; restore that row and retry, or erase the key"
+        steps = [site.command("retry", key=key), site.command("erase", key=key)]
     elif hold.kind == "gap":
         why, steps = f"{hold.reason}; send it, or give up on it", [site.command("skip", key=key)]
     else:

@@ -82,7 +82,7 @@ async def check_tombstone(state: KeyState, record: Record, ledger: Sequence[Sent
     revived = export["applied"] or export["waiting"] or export["state"] != "erased"
     expect(not revived, ONCE, f"{key} was erased, and now its export is {export}")
     for sent in ledger:
-        known = TAG in sent.fields or await state.seen(f"t/{sent.name}")
+        known = TAG in sent.fields or await state.seen_transaction(sent.name)
         expect(known, NOTHING_LOST, f"{key} has no trace of {sent.name!r}")
 
 

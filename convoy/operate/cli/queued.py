@@ -1,0 +1,41 @@
+"""The transactions in the embedded queues, looked at without running anything."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from convoy.core.errors import Malformed
+from convoy.core.ledger import LEDGER_QUEUE, Delivery
+from convoy.core.messages import Pack, decode_request
+from convoy.local.bus import DEAD, LocalBus
+from convoy.operate.cli.site import Site
+from convoy.operate.reruns import Queued
+from convoy.ports import Message
+
+
+async def queued(site: Site) -> Queued:
+    """The ledger queue is read first, so that what moves on meanwhile is met further along."""
+    assert site.embedded is not None
+    broker, reader = site.embedded.broker, site.engine.forwarder.reader
+    in_ledger = [
+        found
+        async for message in _messages(broker, LEDGER_QUEUE)
+        for found in reader.unpack(
+            Delivery(message.body, message.id, message.session or "", 0, 0)
+        ).transactions.items()
+    ]
+    for workflow in site.engine.workflows:
+        async for message in _messages(broker, workflow):
+            with suppress(Malformed):
+                if isinstance(pack := decode_request(message.body), Pack):
+                    yield pack.key, pack.transactions
+    for found in in_ledger:
+        yield found
+
+
+async def _messages(broker: LocalBus, queue: str) -> AsyncIterator[Message]:
+    for path in (queue + DEAD, queue):
+        start = 0
+        while page := await broker.peek(path, start):
+            for stored in page:
+                yield stored.message
+            start = page[-1]._replace(first_number=None).sequence_number + 1
