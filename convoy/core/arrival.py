@@ -109,9 +109,10 @@ async def _repeats(line: Line, transaction: Transaction, seen: Seen, reading: Re
     # Equal content can have two fingerprints: under two versions of a workflow, or if one of its
     # validators draws on the time or on chance.
     first = await _first(line, seen)
-    return first is not None and (
-        first.fields == transaction.fields or step.workflow.read(first).fingerprint == fingerprint
-    )
+    if first is None:
+        return False
+    same_text = first.fields == transaction.fields and first.flaw in (None, transaction.flaw)
+    return same_text or step.workflow.read(first).fingerprint == fingerprint
 
 
 async def _may_be_another(line: Line, transaction: Transaction, seen: Seen) -> bool:

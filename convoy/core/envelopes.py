@@ -19,11 +19,7 @@ ShapeOf = Callable[[dict[str, Any]], Shape]
 
 
 class Ambiguous(Malformed):
-    def __init__(self) -> None:
-        super().__init__(
-            "it has an op and a list of transactions, so it could be one transaction or an"
-            " envelope; send a transaction inside an array, or move an envelope's op to its lines"
-        )
+    """An object that could be one transaction or an envelope."""
 
 
 def entries(document: Any, shape_of: ShapeOf | None) -> list[Any]:
@@ -42,7 +38,10 @@ def entries(document: Any, shape_of: ShapeOf | None) -> list[Any]:
             return [document]  # a transaction, which happens to have a field of that name
         shape = shape_of(defaults) if shape_of else "either"
         if shape == "either":
-            raise Ambiguous
+            raise Ambiguous(
+                "it has an op and a list of transactions, so it could be one transaction or an"
+                " envelope; send a transaction in an array, or move an envelope's op to its lines"
+            )
         if shape == "transaction":
             return [document]
     if len(jsontext.write(defaults)) * len(items) > MAX_LEDGER_BYTES:

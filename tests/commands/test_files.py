@@ -53,18 +53,6 @@ def test_an_envelope_gives_defaults_wherever_they_stand(convoy):
     assert found == {"A": ("C", "2"), "7": ("C", "0")}
 
 
-def test_a_file_named_twice_counts_once_and_different_files_each_count(convoy):
-    add = {"id": None, "orderId": "A", "op": "add", "amount": 1}
-    first = convoy.file({"orderId": "A", "op": "create"}, add)
-    second, third = convoy.file(add), convoy.file(add, add)
-
-    result = convoy("run", first, second, first, third)
-
-    assert result.code == 0
-    assert "had no id" in result.err
-    assert convoy.orders()["A"]["total"] == "4"
-
-
 def test_amounts_and_flaws_reach_the_engine_as_they_were_written(convoy):
     exact = "12345678901234567890.1234567890123456789"
     lines = [

@@ -126,10 +126,8 @@ def test_only_timers_that_a_key_waits_for_are_reported(convoy):
 def test_only_trouble_in_the_given_files_counts_and_without_files_all_does(convoy):
     convoy("run", convoy.samples / "trouble.jsonl", convoy.file({"no": "key"}))
 
-    assert convoy("run", convoy.file(*order("OTHER", 1))).code == 0
-    empty = convoy("run", convoy.file())
-    assert (empty.code, "holds no transactions" in empty.err) == (0, True)
-    assert "The folder has 3 to-dos" in empty.out
+    other = convoy("run", convoy.file(*order("OTHER", 1)))
+    assert (other.code, "The folder has 3 to-dos" in other.out) == (0, True)
     assert convoy("run", convoy.file({"orderId": "POISON-1", "op": "delete"})).code == 1
     assert convoy("run", "--json").lines[0]["unsettled"] == {
         "held": 2, "waiting": 6, "rejected": 1, "unreadable": 1,

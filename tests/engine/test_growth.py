@@ -12,6 +12,7 @@ from convoy.core import page_cache, tree
 from convoy.core.errors import Conflict
 from convoy.core.messages import encode
 from convoy.core.nodes import Root
+from convoy.core.pages import Pages
 from convoy.core.tree import Tree
 from tests.engine.kit import add, create, notes, outcomes, tx
 
@@ -41,7 +42,7 @@ def send_all(app, transactions):
 
 
 def reopened(pages, read):
-    return Tree("p", decode(encode(pages.root), type=Root), read)
+    return Tree("p", decode(encode(pages.root), type=Root), Pages(read, 0, lenient=False))
 
 
 def random_adds(count):
@@ -163,7 +164,11 @@ async def test_the_cache_of_pages_goes_by_their_real_size():
         reads.append(name)
         return rows.get(name)
 
-    pages, reads, names = Tree("p", Root(), read), [], [f"{n:03d}" for n in range(150)]
+    pages, reads, names = (
+        Tree("p", Root(), Pages(read, 0, lenient=False)),
+        [],
+        [f"{n:03d}" for n in range(150)],
+    )
     for version, name in enumerate(names, 1):
         pages.put(name, "x" * 200_000)
         rows |= await pages.spill(version)
@@ -193,7 +198,7 @@ async def test_the_tree_agrees_with_a_dict_through_spills_and_reloads(seed, monk
     async def read(name):
         return rows.get(name)
 
-    pages = Tree("p", Root(), read)
+    pages = Tree("p", Root(), Pages(read, 0, lenient=False))
     for version in range(1, 120):
         growing = version < 70
         for _ in range(rng.randrange(25)):
@@ -231,7 +236,7 @@ async def test_a_reader_with_an_old_head_meets_a_conflict_not_a_mixture(monkeypa
     async def read(name):
         return rows.get(name)
 
-    writer = Tree("p", Root(), read)
+    writer = Tree("p", Root(), Pages(read, 0, lenient=False))
     writer.put("name", "the first value")
     rows |= await writer.spill(1)
     reader = reopened(writer, read)

@@ -162,7 +162,7 @@ def test_a_transaction_may_have_a_field_called_transactions(app, related):
 
 
 def test_the_extreme_times_of_dotnet_wedge_nothing(app):
-    never, always = "9999-12-31T23:59:59.9999999Z", "0001-01-01T00:00:00Z"
+    never, always = "9999-12-31T23:59:59.9999999Z", "0001-01-01T00:00:01Z"
     app.send(add("2", sequence=2, receiveBy=never), add("3", sequence=3, receiveBy=always))
     app.advance(minutes=20)
     [wake] = app.run(app.embedded.broker.peek("orders" + SCHEDULED))

@@ -99,7 +99,8 @@ def test_erasure_leaves_no_payload_anywhere_and_a_replay_brings_nothing_back(sta
     app.send(oversize.encode("utf-16"))
     app.embedded.database.scrub()
     assert b"SECRET" not in stored_bytes(tmp_path) and b"BYSTANDER" in stored_bytes(tmp_path)
-    assert (app.export("A")["state"], outcomes(app), app.todos("A")) == ("erased", ([], [], []), [])
+    assert (app.export("A")["state"], outcomes(app)) == ("erased", ([], [], []))
+    assert todo_types(app) == ["dropped"]
 
 
 def test_something_new_for_an_erased_key_is_rejected_and_kept(app):

@@ -10,7 +10,7 @@ from convoy import NEW, Entity, Lifecycle, Op, State, Workflow, rules
 from convoy.core.messages import FORMAT, Sweep
 from convoy.ports import Message, Write
 from convoy.testing import Harness
-from tests.engine.kit import create, outcomes, tx
+from tests.engine.kit import create, outcomes, todo_types, tx
 
 
 class Old(Entity):
@@ -118,7 +118,7 @@ def test_a_replay_brings_no_erased_payload_back_under_a_version_that_reads_it_ot
         app.act(app.actions.erase(app.key("A")))
     with deploy(UPGRADED) as app:
         app.send(tx("1", "buy"), tx("2", "wrap"))
-        assert (outcomes(app), app.todos("A")) == (([], [], []), [])
+        assert (outcomes(app), todo_types(app)) == (([], [], []), ["dropped"])
 
 
 def test_fields_that_old_code_does_not_know_survive_it(deploy):
@@ -133,7 +133,7 @@ def test_fields_that_old_code_does_not_know_survive_it(deploy):
 
 def test_a_row_in_a_later_format_is_waited_on_and_never_rewritten(app):
     store, partition = app.embedded.backend.store, app.key("A").partition
-    later = b'{"format":2,"anything":"else"}'
+    later = b'{"format":99,"anything":"else"}'
     app.run(store.commit(partition, [Write("head", later)]))
     ledger = json.dumps([create(), create(order="B")]).encode()
     app.run(app.embedded.broker.send("ledger", [Message(ledger, "m", "shop")]))
@@ -144,6 +144,6 @@ def test_a_row_in_a_later_format_is_waited_on_and_never_rewritten(app):
 
 
 def test_a_message_in_a_later_format_stays_on_its_queue(app):
-    app.run(app.embedded.broker.send("orders", [Message(b'{"format":2}', "m", "A")]))
+    app.run(app.embedded.broker.send("orders", [Message(b'{"format":99}', "m", "A")]))
     app.run(asyncio.sleep(3600))
     assert app.run(app.embedded.broker.depth("orders")) == (1, 0, 0)

@@ -109,7 +109,7 @@ RETENTION_SECONDS = 432
 
 def orders_with_secrets(random):
     for number, item in enumerate(ledgers.orders(random)):
-        yield item | {"note": f"secret-{number}."} if "orderId" in str(item) else item
+        yield type(item)(item, note=f"secret-{number}.") if "orderId" in str(item) else item
 
 
 async def erase_some(run):

@@ -67,10 +67,14 @@ async def leave_queued(folder):
         await embedded.broker.send("ledger", [Message(queued, "queued", "shop")])
 
 
+def record(folder):
+    with Harness(settings=SETTINGS, data=folder) as harness:
+        fill(harness)
+    virtual_time.run(leave_queued(folder))
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        with Harness(settings=SETTINGS, data=Path(name)) as harness:
-            fill(harness)
-        virtual_time.run(leave_queued(Path(name)))
+        record(Path(name))
         with Path(__file__).with_name(f"format-{FORMAT}.db.gz").open("xb") as target:
             target.write(gzip.compress(Path(name, DATABASE_FILE).read_bytes(), mtime=0))

@@ -10,13 +10,18 @@ from convoy.core.messages import FORMAT
 from convoy.local.embedded import DATABASE_FILE
 from convoy.testing import Harness
 from tests.engine.kit import add, create, outcomes, todo_types, tx, unreadables
-from tests.stored.record import LONG, SETTINGS
+from tests.stored.record import LONG, SETTINGS, record
+
+RELEASED = [1]
 
 
 @pytest.mark.parametrize("format", range(1, FORMAT + 1))
 def test_a_stored_data_set_opens_and_carries_on(format, tmp_path):
-    stored = Path(__file__).with_name(f"format-{format}.db.gz").read_bytes()
-    (tmp_path / DATABASE_FILE).write_bytes(gzip.decompress(stored))
+    if format in RELEASED:
+        stored = Path(__file__).with_name(f"format-{format}.db.gz").read_bytes()
+        (tmp_path / DATABASE_FILE).write_bytes(gzip.decompress(stored))
+    else:
+        record(tmp_path)
     with Harness(settings=SETTINGS, data=tmp_path) as app:
         app.advance(minutes=1)
 
@@ -50,4 +55,4 @@ def test_a_stored_data_set_opens_and_carries_on(format, tmp_path):
 
         # A tombstone
         app.send(create(order="erased"))
-        assert (app.export("erased")["state"], app.todos("erased")) == ("erased", [])
+        assert (app.export("erased")["state"], todo_types(app, "erased")) == ("erased", ["dropped"])

@@ -6,6 +6,7 @@ and is checked: whose turn it was, what became of it, and that nothing is missin
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ class Audit:
         key: Key,
         workflow: Workflow,
         ledger: Sequence[Sent],
+        resendings: Counter[str],
         content: Content,
         model: Model | None,
         asked: Mapping[str, Asked],
@@ -55,6 +57,7 @@ class Audit:
         self._key = key
         self._workflow = workflow
         self._ledger = list(ledger)
+        self._resendings = resendings
         self._content = content
         self._model = model
         self._asked = asked
@@ -107,6 +110,8 @@ class Audit:
             self._resolve(entry.supersedes)
             self._settled.add((name, self._content(self._key, fields), None))
             self._ruled(entry, fields)
+        elif entry.outcome == "rejected" and "may be a resend" in (entry.reason or ""):
+            self._resendings[name] -= 1
         elif name not in self._turn:  # the app's own, such as a stand-in's answer
             if entry.outcome in ("applied", "parked"):
                 self._ruled(entry, fields)
@@ -139,6 +144,10 @@ class Audit:
         else:
             del self._standing[name]
             turn = self._turn[name]
+            if turn:
+                turn = self._turns.renumber(turn, entry.transaction.sequence)
+                owed = entry.outcome == "applied" and self._turns.lower_number(turn)
+                self._expect(not owed, ORDER, f"{name!r} was resent as {owed}, and did not move")
             if turn is None or turn.sent.number in self._turns.given_up:
                 refused = entry.outcome == "rejected"
                 self._expect(refused, ORDER, f"{name!r} has a spent number, and was not refused")
@@ -179,8 +188,9 @@ class Audit:
         """Returns whether it is for its rule to judge."""
         name, reply = turn.sent.name, entry.transaction.reply
         expired = reply and reply.receive_by is not None and reply.receive_by <= entry.at
-        if entry.outcome == "tested" or (expired and entry.outcome == "rejected"):
-            turn.empty = True
+        too_late = turn.optional and "was already used" in (entry.reason or "")
+        if entry.outcome == "tested" or ((expired or too_late) and entry.outcome == "rejected"):
+            turn.empty, turn.ends = True, turn.ends and not too_late
             return False
         if self._turns.is_past_the_end(turn):
             refused = entry.outcome in ("rejected", "skipped")
@@ -234,6 +244,8 @@ class Audit:
         }
         for sent in self._ledger:
             self._expect(sent.identity in kept, NOTHING_LOST, f"there is no trace of {sent.fields}")
+        self._expect(not +self._resendings, NOTHING_LOST, f"{+self._resendings} resent vanished")
+        self._expect(not -self._resendings, ONCE, f"{-self._resendings} were not resent so often")
         listed = sum(todo.type == "rejected" for todo in record.todos)
         problem = f"{len(self._rejected)} rejections stand, with {listed} to-dos"
         self._expect(listed == len(self._rejected), NOTHING_LOST, problem)

@@ -1,9 +1,11 @@
 """A generated ledger, cut into messages, and all that is known of it without the engine."""
 
 import json
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from decimal import Decimal
 from random import Random
 from typing import Any, NamedTuple
 
@@ -21,6 +23,11 @@ Content = Callable[[Key, Fields], Hashable | None]
 
 TAG = "simulationTag"
 """Added to a transaction that has no id, to know it again under the id that it is given."""
+_UUID = re.compile(r"[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}")
+
+
+class Alone(dict[str, Any]):
+    """An object to send as a message's whole body: an envelope or, with an `op`, a transaction."""
 
 
 class Sent(NamedTuple):
@@ -55,7 +62,15 @@ class Sent(NamedTuple):
 def opened(transaction: Transaction) -> tuple[str, Fields]:
     """The name and the fields of a transaction that the engine has."""
     fields = jsontext.parse(bytes(transaction.fields))
-    return fields.get(TAG, transaction.id), fields
+    return fields.get(TAG) or _name(transaction.id), fields
+
+
+def _name(id: object) -> str:
+    return _UUID.sub(lambda uuid: uuid[0].lower(), _text(id))
+
+
+def _text(id: object) -> str:
+    return str(int(id) if isinstance(id, Decimal) else id)
 
 
 class Ledger:
@@ -69,6 +84,8 @@ class Ledger:
         self.unreadable: list[bytes] = []
         self.carried: dict[str, list[tuple[Key, str]]] = {}
         """By message id, the keys and names of its transactions."""
+        self.sendings: Counter[str] = Counter()
+        """By message id, how often it was sent."""
         self._workflows = workflows
         self._content = content
         self._random = random
@@ -83,6 +100,8 @@ class Ledger:
             if isinstance(item, bytes):
                 self.unreadable.append(item)
                 self._add(self._sessions[0], item, [])
+            elif isinstance(item, Alone):
+                self._take_alone(item)
             elif isinstance(item, Mapping):
                 self._take(dict(item) if "id" in item else {**item, TAG: f"#{position}"})
             if isinstance(item, timedelta) or random.random() < cut:
@@ -98,6 +117,34 @@ class Ledger:
         }
         """Transactions whose outcome turns on which of two comes first."""
 
+    def resendings(self, key: Key) -> Counter[str]:
+        """How often each transaction with no id or number came again, in a message of its own."""
+        bare = {it.name for it in self.sent[key] if "id" not in it.fields and not it.number}
+        return Counter(
+            {
+                name: self.sendings[id] - 1
+                for id, names in self.carried.items()
+                for of, name in names
+                if of == key and name in bare
+            }
+        )
+
+    def _take_alone(self, document: Alone) -> None:
+        """An envelope must have an id and a key, and its lines neither."""
+        self._cut()
+        if "op" in document:
+            self._take(dict(document))
+        else:
+            id, lines = document["id"], document["transactions"]
+            lines = [{**line, TAG: f"{id}#{n}"} for n, line in enumerate(lines, 1)]
+            document = Alone(document, transactions=lines)
+            defaults = {name: it for name, it in document.items() if name != "transactions"}
+            for n, line in enumerate(lines, 1):
+                self._take({**line, **defaults, "id": f"{id}/{n}" if len(lines) > 1 else id})
+        [(session, (_, names))] = self._open.items()
+        self._open.clear()
+        self._add(session, jsontext.write(document), names)
+
     def _take(self, given: Fields) -> None:
         fields = jsontext.parse(jsontext.write(given))
         key, session = self._key(fields), self._random.choice(self._sessions)
@@ -109,7 +156,7 @@ class Ledger:
             self.unreadable.append(jsontext.write(fields))
             self._cut()  # many in one message would be kept as one
             return
-        name = fields.get(TAG) or str(fields["id"])
+        name = fields.get(TAG) or _name(fields["id"])
         self.sent[key].append(Sent.of(name, fields, self._content(key, fields), None))
         names.append((key, name))
 
@@ -117,7 +164,7 @@ class Ledger:
         for workflow in self._workflows:
             if workflow.id_field in fields and fields.get("workflow") in (None, workflow.name):
                 customer = fields.get("customerId", "") if workflow.per_customer else ""
-                return Key(workflow.name, str(fields[workflow.id_field]), str(customer))
+                return Key(workflow.name, _text(fields[workflow.id_field]), _text(customer))
         return None
 
     def _cut(self) -> None:

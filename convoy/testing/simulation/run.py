@@ -76,7 +76,7 @@ class Run:
         released = await self._release()
         if replay := self.random.random() < 0.25:
             self.storm.note("the producer sends its whole ledger again")
-            await self.world.broker.send(LEDGER_QUEUE, [m for _, m in self.ledger.messages])
+            await self._produce([message for _, message in self.ledger.messages])
         if released or replay:
             await self._rest()
             await self._check()
@@ -85,6 +85,10 @@ class Run:
                 await result
 
     # Acting
+
+    async def _produce(self, messages: list[Message]) -> None:
+        self.ledger.sendings.update(message.id for message in messages)
+        await self.world.broker.send(LEDGER_QUEUE, messages)
 
     async def _storm(self) -> None:
         meanwhile, storm = self._simulation.meanwhile, self.storm
@@ -99,7 +103,7 @@ class Run:
             for delay, message in self.ledger.messages:
                 await asyncio.sleep(delay)
                 for _ in range(1 + storm.happens(Fault.DUPLICATE)):
-                    await self.world.broker.send(LEDGER_QUEUE, [message])
+                    await self._produce([message])
             await asyncio.sleep(self.random.choice([1, 10, 60, 400]))
             if script:
                 await script
@@ -207,6 +211,7 @@ class Run:
             key,
             workflow,
             self.ledger.sent[key],
+            self.ledger.resendings(key),
             self._content,
             model() if model else None,
             self.operators.asked,

@@ -14,8 +14,10 @@ class Turn:
     empty: bool
     """Nothing is judged at this turn. It only uses up a number."""
     lost_its_place: bool
-    """It has no number and the broker dead-lettered it, so the guarantee does not cover it."""
+    """The ledger does not say where it stands, as when it has no number and was dead-lettered."""
     ends: bool
+    optional: bool = False
+    """Another gave its number back, and the line may have passed that number before it came."""
 
 
 class Turns:
@@ -30,16 +32,24 @@ class Turns:
 
         self._line: list[Turn] = []
         names, identities = set(), set()
+        given_back: set[int] = set()
         for index, sent in enumerate(ledger, 1):
             repeat = sent.identity in identities
             if sent.number and sent.number not in self.numbers:
                 self.numbers.add(sent.number)
+                higher = (t for t in self._line if t.place > (sent.number, 0))
+                given_back.update(t.sent.number or 0 for t in higher if t.sent.name == sent.name)
                 self._line.append(Turn(sent, (sent.number, 0), repeat, False, sent.ends))
+            elif sent.number and sent.number in given_back and not repeat:
+                self._line.append(Turn(sent, (sent.number, 0), False, True, sent.ends, True))
             elif not sent.number and sent.name not in names:
                 place, astray = (max(self.numbers, default=0), index), sent.name in dead_lettered
                 self._line.append(Turn(sent, place, False, astray, sent.ends))
             names.add(sent.name)
             identities.add(sent.identity)
+        for turn in self._line:
+            # What stood behind a number that was given back goes as soon as nothing is ahead.
+            turn.lost_its_place |= not turn.sent.number and turn.place[0] in given_back
         self._line.sort(key=lambda turn: turn.place)
 
     def of(self, sent: Sent) -> Turn | None:
@@ -48,8 +58,11 @@ class Turns:
         return next((turn for turn in turns if turn.sent.number not in self.given_up), None)
 
     def correct(self, turn: Turn, correction: Sent) -> Turn:
-        """The turn of a correction: that of what it corrects, unless only it has a number."""
+        """The turn of a correction: that of what it corrects, unless its own number says more."""
         own = self.of(correction)
+        if own and own.place < turn.place:
+            self._vacate(turn)
+            return own
         if own and not turn.sent.number and own.place[0] != turn.place[0] + 1:
             self._line.remove(turn)
             own.ends = own.ends or turn.ends
@@ -59,6 +72,26 @@ class Turns:
         if not (own and turn.sent.number):
             turn.ends = turn.ends or correction.ends
         return turn
+
+    def renumber(self, turn: Turn, number: int | None) -> Turn:
+        """The turn of one that was judged under the lower number of a repeat, if it was."""
+        for lower in self._repeats_before(turn):
+            if lower.sent.number == number:
+                self._vacate(turn)
+                lower.empty = False
+                return lower
+        return turn
+
+    def lower_number(self, turn: Turn) -> int | None:
+        numbers = (lower.sent.number for lower in self._repeats_before(turn))
+        return next((number for number in numbers if number not in self.given_up), None)
+
+    def _repeats_before(self, turn: Turn) -> list[Turn]:
+        return [t for t in self._before(turn) if t.empty and t.sent.name == turn.sent.name]
+
+    def _vacate(self, turn: Turn) -> None:
+        self._line.remove(turn)
+        self._taken.add(turn.sent.number or 0)
 
     def is_past_the_end(self, turn: Turn) -> bool:
         passed = (t for t in self._before(turn) if t.empty and t.sent.number not in self.given_up)

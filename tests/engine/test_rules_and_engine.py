@@ -1,0 +1,190 @@
+"""A rule cannot be mistaken for the engine, nor the engine for a rule."""
+
+import asyncio
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from convoy import NEW, Entity, Lifecycle, Op, Reject, State, Workflow, errors, rules
+from convoy.operate.control import Control
+from tests.engine.kit import Log, Script, notes, outcomes, tx
+
+HOUR = timedelta(hours=1)
+
+
+class Tally(Entity):
+    count: int = 0
+
+
+@pytest.mark.parametrize(
+    "error", [errors.Unavailable("the ERP is down"), SystemExit(3), asyncio.CancelledError()]
+)
+def test_whatever_a_rule_raises_is_its_own_failure(start, error):
+    script = Script()
+    script.troubles["1"] = error
+    app = start(script.workflow)
+    began = app.now
+    app.send(*notes("1"), *notes("2", order="a"))
+    assert (app.hold("A").kind, app.hold("A").attempts, app.now) == ("retrying", 1, began)
+    assert app.hold("A").reason.startswith(("the ERP is down", type(error).__name__))
+    assert outcomes(app, "a")[0] == ["2"]
+
+
+def cold(start, rule):
+    """An app whose key is paged and not in memory, and has the op `do`."""
+    open = {"open": State(resting=True)}
+    workflow = Workflow("orders", "orderId", [Lifecycle(Log, open), Lifecycle(Tally, open)])
+    workflow.op(when="open", name="do")(rule)
+
+    @workflow.op(when=[NEW, "open"])
+    async def fill(log, op: Op, context):
+        context.remember(context.transaction_id, "x" * 3000)
+        if context.transaction_id == "0":
+            context.remember("count", 0)
+            await context.start(Tally(), "t")
+            context.park("first")
+
+    app = start(workflow)
+    for at in range(0, 400, 50):
+        app.send(*(tx(str(n), "fill") for n in range(at, at + 50)))
+    app.restart()
+    perform = app.faults.perform
+
+    async def slowly(call, work):
+        await asyncio.sleep(0.01)
+        return await perform(call, work)
+
+    app.faults.perform = slowly
+    return app
+
+
+@pytest.mark.parametrize("reaction", [Reject("it is unknown"), None])
+def test_a_rule_cannot_turn_a_failed_read_into_a_verdict(start, reaction):
+    async def rule(log, op, context):
+        if not log.seen and not struck:
+            struck.append(app.faults.fail_next("read", to="orders::A"))
+        try:
+            log.seen.append((await context.recall("200"))[0])
+        except Exception:
+            if reaction:
+                raise reaction from None
+
+    struck, app = [], cold(start, rule)
+    app.send(tx("d", "do"))
+    assert (app.entity("A").seen, app.todos("A"), app.faults.pending) == (["x"], [], False)
+
+
+def test_the_branches_of_a_gather_lose_no_update_on_a_cold_key(start):
+    async def branch(log, context):
+        (await context.get(Tally, "t")).count += 1
+        context.remember("count", await context.recall("count") + 1)
+        received = await context.receive("first", Op)
+        log.seen += ["received"] * len(received)
+
+    async def rule(log, op, context):
+        await asyncio.gather(*(branch(log, context) for _ in range(3)))
+        log.seen.append(f"{(await context.get(Tally, 't')).count} {await context.recall('count')}")
+
+    app = cold(start, rule)
+    app.send(tx("d", "do"))
+    assert app.entity("A").seen == ["received", "3 3"]
+
+
+def lifecycle(entity=Log):
+    return [Lifecycle(entity, {"open": State(resting=True)})]
+
+
+class Unstartable(Entity):
+    owner: str
+
+
+@pytest.mark.parametrize(
+    ("define", "complaint"),
+    [
+        (lambda: State(enter=[rules.time_out(HOUR, "late")]), "list it in `monitor`"),
+        (lambda: State(exit=[rules.wait_until(lambda it: None, "late")]), "list it in `monitor`"),
+        (lambda: State(enter=[rules.retry(1, HOUR, "again")]), "list it in `monitor`"),
+        (lambda: State(enter=[rules.raise_todo("a", "b", after=HOUR)]), "list it in `monitor`"),
+        (lambda: State(exit=[rules.go("on")]), "cannot lead anywhere"),
+        (lambda: State(enter=["paid"]), "must be a list of rules"),
+        (lambda: State(polling=5), "must be a Backoff"),
+        (lambda: rules.time_out(60, "late"), "is a timedelta"),
+        (lambda: rules.raise_todo("a", "b", role=5), "role must be text"),
+        (lambda: Workflow("orders", "id", lifecycle()), "id_field cannot be 'id'"),
+        (lambda: Workflow("orders", "Correlation_ID", lifecycle()), "id_field cannot be"),
+        (lambda: Workflow("orders", "orderId", lifecycle(), role=["a"]), "role must be text"),
+        (lambda: Workflow("orders", "orderId", lifecycle(), on_reject="Hold"), "on_reject"),
+        (lambda: Workflow("orders", "orderId", lifecycle(), todo_after=900), "todo_after"),
+        (lambda: Workflow("orders", "orderId", lifecycle(), version="2"), "version"),
+        (
+            lambda: Workflow("a", "aId", lifecycle(Unstartable)).op(when=NEW)(lambda a, b, c: None),
+            "owner needs a default",
+        ),
+    ],
+)
+def test_a_definition_that_would_go_wrong_later_is_refused_where_it_is_given(define, complaint):
+    with pytest.raises(errors.Misconfigured, match=complaint):
+        define()
+
+
+@pytest.mark.parametrize("todo", [("a", "b", 5), ("a", "b", ["x"]), (None, "b"), ("a", 5)])
+def test_a_todo_that_is_not_text_fails_its_rule(start, todo):
+    async def flag(log, op, context):
+        await context.todo(log, *todo)
+
+    script = Script()
+    script.workflow.op(when=NEW)(flag)
+    app = start(script.workflow)
+    app.send(tx("f", "flag"))
+    assert ("must be text" in app.hold("A").reason, app.todos("A")) == (True, [])
+
+
+def monitored(rule):
+    workflow = Workflow(
+        "orders", "orderId", [Lifecycle(Tally, {"open": State(monitor=[rule], resting=True)})]
+    )
+    workflow.op(when=NEW, name="begin")(lambda tally, op, context: None)
+    return workflow
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        lambda tally, context: context.wake_at(tally, tally.entered - HOUR),
+        lambda tally, context: context.wake_at(tally, context.now),
+        lambda tally, context: context.defer(tally),
+    ],
+)
+def test_a_rule_that_always_asks_to_run_again_at_once_is_slowed_down(start, again):
+    def rule(tally, context):
+        tally.count += 1
+        assert tally.count < 500
+        again(tally, context)
+
+    app = start(monitored(rule))
+    app.send(tx("b", "begin"))
+    app.advance(hours=2)
+    assert 15 < app.entity("A").count < 40
+
+
+def test_a_rule_that_catches_up_on_missed_periods_is_not(start):
+    def rule(tally, context):
+        tally.count += 1
+        context.wake_at(tally, tally.entered + (tally.count - 100) * HOUR)
+
+    app = start(monitored(rule))
+    app.send(tx("b", "begin"))
+    assert app.entity("A").count == 101
+
+
+def test_a_clock_that_is_set_back_does_not_defeat_a_pause(start):
+    script = Script()
+    app = start(script.workflow)
+    app.send(*notes("1"))
+    backend, clock = app.engine.backend, app.engine.backend.clock
+    object.__setattr__(backend, "clock", lambda: clock() - 3600)
+    elsewhere = app.embedded.app.convoy.engine(replace(backend))
+    app.advance(seconds=app.run(Control(elsewhere).pause("orders")).within_seconds)
+    app.send(*notes("2"))
+    assert outcomes(app) == (["1"], [], ["2"])
