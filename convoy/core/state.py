@@ -35,9 +35,14 @@ _heads = msgspec.json.Decoder(Head)
 _seen = msgspec.json.Decoder(Seen).decode
 _snapshot = msgspec.json.Decoder(Snapshot).decode
 _parked = msgspec.json.Decoder(Parked).decode
-_todo = msgspec.json.Decoder(Todo).decode
 _outgoing = msgspec.json.Decoder(Outgoing).decode
 _entries: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
+
+
+def _todo(raw: Raw) -> Todo:
+    """Format 1 could store a type or a role that is not text."""
+    fields = msgspec.json.decode(raw)
+    return msgspec.convert(fields | {name: str(fields[name]) for name in ("type", "role")}, Todo)
 
 
 def changed(mapping: Mapping[str, _V], name: str, value: _V | None) -> dict[str, _V]:
