@@ -18,8 +18,9 @@ if os.environ.get("STAND_INS_ENABLED", "").lower() == "true":
     if "devices" in convoy.workflows:
         from functions.devices import stand_in as head_end
 
+        # It keeps what it is told, and writes to the ledger. Rules reach it without a key locally.
         @blueprint.route(
-            "stand-in/head-end", methods=["GET", "POST"], auth_level=func.AuthLevel.ANONYMOUS
+            "stand-in/head-end", methods=["GET", "POST"], auth_level=func.AuthLevel.FUNCTION
         )
         async def head_end_stand_in(req: func.HttpRequest) -> func.HttpResponse:
             return await head_end.answer(req, convoy.engine().backend)
