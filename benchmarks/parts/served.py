@@ -47,12 +47,14 @@ def run(bench: Bench) -> list[Table]:
 
 def _tour(count: int) -> Timings:
     async def tour() -> None:
-        async with _serving(shell) as console:
+        async with _serving(shell) as address:
+            console, token = address.split("#token=")
             root = console.removesuffix("console") + "convoy/"
-            async with ClientSession(root, raise_for_status=True) as api:
+            headers = {"x-functions-key": token}
+            async with ClientSession(root, headers=headers, raise_for_status=True) as api:
                 await _api(api, count, watch)
                 async with new_page() as page, asyncio.timeout(120):
-                    await _console(page, console, watch)
+                    await _console(page, address, watch)
 
     watch = _Stopwatch()
     with terminal() as shell:
@@ -76,7 +78,7 @@ class _Stopwatch:
 
 @asynccontextmanager
 async def _serving(shell: Terminal) -> AsyncIterator[str]:
-    """Gives the console's address."""
+    """Gives the console's address, with its token."""
     command = ("-m", "convoy", "serve", "--port", "0", "--data", shell.data)
     server = await asyncio.create_subprocess_exec(
         sys.executable, *command, cwd=ROOT, stdout=asyncio.subprocess.PIPE
@@ -113,14 +115,15 @@ async def _api(api: ClientSession, count: int, watch: _Stopwatch) -> None:
     expect("retries in a page", len(retried["items"]), min(100, count - 1))
 
 
-async def _console(page: Page, console: str, watch: _Stopwatch) -> None:
+async def _console(page: Page, printed: str, watch: _Stopwatch) -> None:
     """Each time ends at the frame that draws the result."""
 
     async def until(text: str, step: Awaitable[Any]) -> None:
         await step
         await page.evaluate(_DRAWN, text)
 
-    await watch.time("Console: first load, of the overview", until("X-", page.goto(console)))
+    await watch.time("Console: first load, of the overview", until("X-", page.goto(printed)))
+    console = printed.partition("#")[0]
     for name, (address, text) in _PAGES.items():
         await page.goto(f"{console}#/nowhere")
         await page.get_by_role("alert").wait_for()

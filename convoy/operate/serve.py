@@ -1,10 +1,15 @@
 """The embedded app as a running service, with its HTTP functions on loopback.
 
-No function key is checked here, so the server must keep out the other pages in the same browser.
-It answers only to its own name, which defeats DNS rebinding, and only to its own origin.
+Every account on the machine can reach loopback, so a token stands in for Azure's function keys.
+It is new at each start. The console's address has it in the fragment, which browsers put in no
+request and no referrer. It is never a cookie, which they would send to every port of the host.
+
+To keep other pages in the same browser from the anonymous functions too, the server answers only
+to its own name, which defeats DNS rebinding, and only to its own origin.
 """
 
 import asyncio
+import secrets
 from collections.abc import Callable
 
 import azure.functions as func
@@ -13,12 +18,15 @@ from aiohttp import web
 from convoy.core.errors import Misconfigured, Unavailable
 from convoy.local.database import Database
 from convoy.local.embedded import Embedded
+from convoy.local.host import Host
 from convoy.local.host_options import HostOptions
 from convoy.operate.api import guard
 from convoy.operate.api.handler import problem
 from convoy.runtime.telemetry import log
 
 _LOOPBACK = "127.0.0.1"
+_KEY_HEADER = "x-functions-key"
+_NO_TOKEN = f"send the token from the address that `convoy serve` printed, as {_KEY_HEADER}"
 _SCRUB_SECONDS = 1
 _SCRUB_AGAIN_SECONDS = 300
 _ALWAYS = {
@@ -32,6 +40,7 @@ async def serve(embedded: Embedded, port: int, on_ready: Callable[[str], object]
     """Run until cancelled. `on_ready` gets the console's address. Port 0 takes any free one."""
     prefix = HostOptions.read(embedded.app.host_json).route_prefix
     console = f"/{prefix}/console".replace("//", "/")
+    token = secrets.token_hex(16)
 
     async def reply_to(request: web.BaseRequest) -> func.HttpResponse:
         if not guard.is_loopback(request.headers.get("Host", "")):
@@ -41,12 +50,16 @@ async def serve(embedded: Embedded, port: int, on_ready: Callable[[str], object]
             return problem(403, guard.CROSS_SITE)
         if request.path == "/":
             return func.HttpResponse(status_code=302, headers={"Location": console})
+        url, headers = f"http://{request.host}{request.rel_url}", request.headers.copy()
+        given = headers.popall(_KEY_HEADER, [""])[0]  # so that no function can log it
+        has_token = secrets.compare_digest(given.encode(errors="replace"), token.encode())
+        if not has_token and _needs_key(embedded.host, request.method, url):
+            return problem(401, _NO_TOKEN)
         try:
             body = await request.clone(client_max_size=guard.MAX_BODY_BYTES).read()
         except web.HTTPRequestEntityTooLarge:
             return problem(413, guard.TOO_LARGE)
-        url = f"http://{request.host}{request.rel_url}"
-        return await embedded.host.call(request.method, url, dict(request.headers), body)
+        return await embedded.host.call(request.method, url, dict(headers), body)
 
     async def answer(request: web.BaseRequest) -> web.Response:
         reply = await reply_to(request)
@@ -63,13 +76,19 @@ async def serve(embedded: Embedded, port: int, on_ready: Callable[[str], object]
         except OSError as error:
             raise Misconfigured(f"cannot listen on port {port}: {error.strerror}") from None
         async with embedded.host.running() as host:
-            on_ready(f"http://{_LOOPBACK}:{runner.addresses[0][1]}{console}")
+            on_ready(f"http://{_LOOPBACK}:{runner.addresses[0][1]}{console}#token={token}")
             while True:
                 await host.until_idle()  # raises if the host has failed
                 await asyncio.sleep(1)
     finally:
         scrubbing.cancel()
         await runner.cleanup()
+
+
+def _needs_key(host: Host, method: str, url: str) -> bool:
+    found = host.route(method, url)
+    level = found and found[0].function.trigger.get("authLevel")
+    return str(level).lower() != "anonymous"
 
 
 async def _keep_scrubbed(database: Database) -> None:

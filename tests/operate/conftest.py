@@ -19,7 +19,16 @@ _message_ids = count()
 
 class Served(NamedTuple):
     embedded: Embedded
-    console: str
+    address: str
+    """As it is printed."""
+
+    @property
+    def console(self):
+        return self.address.partition("#")[0]
+
+    @property
+    def token(self):
+        return self.address.partition("#token=")[2]
 
     @property
     def origin(self):

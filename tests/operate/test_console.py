@@ -21,6 +21,9 @@ async def page(served):
         page.on("pageerror", problems.append)
         page.on("console", lambda m: "Failed to load" in m.text or problems.append(m.text))
         page.on("request", lambda r: r.url.startswith(served.origin) or problems.append(r.url))
+        await page.goto(served.address)
+        await page.get_by_text("No key is held").wait_for()
+        await page.goto("about:blank")
         yield page
     assert problems == []
 
@@ -96,13 +99,35 @@ async def test_ledger_text_stays_text_on_every_page_and_fits_a_phone(served, pag
     await expect(region(page, "What blocks this key")).to_contain_text("abc\\u202edef")
 
 
+async def test_the_printed_address_unlocks_reloads_and_tabs_and_its_token_stays_private(served):
+    async with new_page() as first:
+        context = await first.context.browser.new_context()
+        page, tab, requests = await context.new_page(), await context.new_page(), []
+        context.on("request", requests.append)
+        await page.goto(served.console + "#token=ofAnEarlierServer")
+        await expect(page.get_by_role("dialog")).to_contain_text("convoy serve printed")
+
+        for opened, step in [
+            (page, lambda: page.goto(served.address)),
+            (page, page.reload),
+            (tab, lambda: tab.goto(served.console)),
+        ]:
+            await step()
+            await expect(opened.get_by_text("No key is held")).to_be_visible()
+            await expect(opened.get_by_role("dialog")).to_have_count(0)
+
+        sent = [(it.url, it.headers.get("referer")) for it in requests]
+        assert served.token not in str([sent, page.url, await page.content()])
+        assert await context.cookies() == []
+
+
 async def test_the_function_key_is_asked_for_and_kept_only_in_memory(served, page):
     addresses = []
 
     async def as_azure_would(route):
         addresses.append(route.request.url)
         if route.request.headers.get("x-functions-key") == "s3cret":
-            await route.continue_()
+            await route.continue_(headers={"x-functions-key": served.token})
         else:
             await route.fulfill(status=401)
 

@@ -1,4 +1,4 @@
-"""The loopback server answers its own pages and plain clients, and nobody else."""
+"""The loopback server answers its own pages and plain clients that have its token."""
 
 import asyncio
 from urllib.parse import urlsplit
@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 
 from convoy.core.errors import Misconfigured
+from convoy.operate.api.routes import ROUTES
 from convoy.operate.serve import serve
 from tests.operate.desk import order
 
@@ -16,7 +17,8 @@ def data(tmp_path):
     return tmp_path
 
 
-async def fetch(served, path, headers=None, method="GET", **options):
+async def fetch(served, path, headers=None, method="GET", *, token=True, **options):
+    headers = {**({"x-functions-key": served.token} if token else {}), **(headers or {})}
     async with (
         aiohttp.ClientSession() as session,
         session.request(method, served.origin + path, headers=headers, **options) as response,
@@ -33,11 +35,27 @@ async def problem(served, *request, **options):
 
 
 async def test_its_root_leads_to_the_console_which_cannot_be_framed(served):
-    response = await fetch(served, "/")
+    response = await fetch(served, "/", token=False)
 
     assert (str(response.url), response.content_type) == (served.console, "text/html")
     assert response.url.host == "127.0.0.1"
     assert response.headers["X-Frame-Options"] == "DENY"
+
+
+async def test_without_the_token_nothing_is_read_or_changed(served):
+    await served.send(order("A", "1"))
+    calls = [(route.method, f"/api/convoy/{route.path}") for route in ROUTES]
+    calls += [("GET", "/API/Convoy/status/"), ("GET", f"/api/convoy/status?code={served.token}")]
+    calls += [(method, "/api/stand-in/head-end") for method in ("GET", "POST")]
+    key = {"workflow": "orders", "key": "A"}
+
+    for method, path in calls:
+        assert await problem(served, path, method=method, token=False, json=key) == 401, path
+    for wrong in ("", served.token[:-1], served.token + "0", "é"):
+        assert await problem(served, "/api/convoy/status", {"x-functions-key": wrong}) == 401
+
+    shown = await (await fetch(served, "/api/convoy/key", params=key)).json()
+    assert (shown["state"], shown["erased"]) == ("open", None)
 
 
 @pytest.mark.parametrize("host", ["other.example", "localhost.other.example:80", "127.0.0.1.x"])

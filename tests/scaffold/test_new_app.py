@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 from subprocess import PIPE, STDOUT, Popen
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
@@ -128,11 +128,12 @@ def test_it_serves_its_console_and_api(copy):
     command = [sys.executable, "-m", "convoy", "serve", "--port", "0"]
     with Popen(command, cwd=copy, stdout=PIPE, stderr=STDOUT, text=True) as server:
         try:
-            found = (re.search(r"http://\S+/console", line) for line in server.stdout)
-            console = next(filter(None, found))[0]
+            found = (re.search(r"(http://\S+/console)#token=(\w+)", line) for line in server.stdout)
+            console, token = next(filter(None, found)).groups()
             with build_opener(ProxyHandler({})).open(console, timeout=30) as page:
                 assert b"<html" in page.read()
-            status = console.replace("/console", "/convoy/status")
+            url = console.replace("/console", "/convoy/status")
+            status = Request(url, headers={"x-functions-key": token})
             with build_opener(ProxyHandler({})).open(status, timeout=30) as answer:
                 assert b"tickets" in answer.read()
         finally:

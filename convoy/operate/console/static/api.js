@@ -1,11 +1,28 @@
-// Calls to the HTTP API. The function key lives in this module's memory and nowhere else.
+// Calls to the HTTP API. A function key lives in this module's memory and nowhere else.
+// The token of `convoy serve` dies with its server, so it is kept for reloads and other tabs, in
+// storage that belongs to this port alone.
 
 import { ask, field } from "./dialog.js";
 import { h } from "./dom.js";
 
 const BASE = location.pathname.replace(/console\/?$/i, "convoy/");
+const LOCAL = ["127.0.0.1", "localhost"].includes(location.hostname);
+const PROMPT = LOCAL
+  ? "Open the address that convoy serve printed, or enter the token at its end."
+  : "Use one of the function app's keys. It is kept until you close or reload this tab.";
 let functionKey = null;
 let asking = null;
+
+const currentKey = () => functionKey ?? (LOCAL ? localStorage.getItem("token") : null);
+
+/** Move a token from the address to storage. */
+export function takeToken() {
+  const [, token] = location.hash.match(/^#token=(\w+)$/) ?? [];
+  if (!token || !LOCAL) return;
+  localStorage.setItem("token", token);
+  history.replaceState(null, "", "#/");
+  if (functionKey || asking) location.reload(); // the tab was open on an earlier server
+}
 
 export class ApiError extends Error {
   constructor(status, message) {
@@ -36,7 +53,7 @@ export function post(path, parameters) {
 }
 
 async function call(path, options) {
-  const used = functionKey;
+  const used = currentKey();
   const headers = { ...options.headers, ...given({ "x-functions-key": used }) };
   let response, text;
   try {
@@ -48,7 +65,7 @@ async function call(path, options) {
     throw new ApiError(0, `The app did not answer.${doubt}`);
   }
   if (response.status === 401) {
-    if (used === functionKey) await (asking ??= askForKey().finally(() => (asking = null)));
+    if (used === currentKey()) await (asking ??= askForKey().finally(() => (asking = null)));
     return call(path, options);
   }
   const body = response.headers.get("Content-Type")?.includes("json") ? parseExact(text) : null;
@@ -63,7 +80,7 @@ async function askForKey() {
   functionKey = null;
   await ask({
     title: "Enter a function key",
-    text: "Use one of the function app's keys. It is kept until you close or reload this tab.",
+    text: PROMPT,
     error: refused ? "That key was not accepted." : null,
     body: field("Function key", input),
     confirm: "Unlock",

@@ -1,5 +1,6 @@
 // Shows the page that the address names, and keeps it fresh.
 
+import { takeToken } from "./api.js";
 import { toast } from "./dialog.js";
 import { h, patch } from "./dom.js";
 import { findKey } from "./find.js";
@@ -69,6 +70,7 @@ function fail({ status, message }) {
 }
 
 function navigate({ oldURL = "" } = {}) {
+  takeToken();
   const { page } = here();
   for (const tab of document.querySelectorAll("nav a")) {
     tab.ariaCurrent = tab.dataset.page === page ? "page" : null;
