@@ -1,12 +1,13 @@
 """What the engine needs from the world. Azure and the embedded runtime each supply all of it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol
 
 from convoy.core.errors import TooLarge
 from convoy.core.http import Http
+from convoy.core.keys import Key
 
 Clock = Callable[[], float]
 """Seconds since the Unix epoch. Waiting is `asyncio.sleep`, which a virtual loop can skip."""
@@ -137,6 +138,8 @@ class Backend:
     http: Http
     clock: Clock
     settings: Mapping[str, str] = field(repr=False)
+    forget_sent: Callable[[Key], Awaitable[None]] | None = None
+    """Removes what an erased key has sent, where that is not yet in its receivers' hands."""
     engines: dict[object, object] = field(default_factory=dict, init=False, repr=False)
     """Each app's engine on this back end. They share a lifetime, caches and all."""
 

@@ -13,6 +13,7 @@ from convoy.local.database import Database
 from convoy.local.host import Host, queue_path
 from convoy.local.http import LocalHttp
 from convoy.local.loader import App
+from convoy.local.sent import SentMessages
 from convoy.local.store import LocalStore
 from convoy.ports import Backend, Clock, QueueOptions
 from convoy.runtime.http import WebClient
@@ -26,6 +27,7 @@ class Embedded:
     app: App
     database: Database
     broker: LocalBus
+    sent: SentMessages
     http: LocalHttp
     backend: Backend
     host: Host
@@ -56,10 +58,10 @@ async def open_embedded(
             outside = WebClient()
             stack.push_async_callback(outside.close)
         broker = LocalBus(database, clock, {**queues_of(app), **(queues or {})})
-        http = LocalHttp(outside)
-        backend = Backend(broker, LocalStore(database), http, clock, app.settings)
+        http, sent = LocalHttp(outside), SentMessages(database, app.convoy.queues)
+        backend = Backend(broker, LocalStore(database), http, clock, app.settings, sent.forget)
         http.host = Host(app, broker, backend, timers=timers, idle_timeouts=idle_timeouts)
-        yield Embedded(app, database, broker, http, backend, http.host)
+        yield Embedded(app, database, broker, sent, http, backend, http.host)
 
 
 def queues_of(app: App) -> dict[str, QueueOptions]:

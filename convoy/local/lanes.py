@@ -34,8 +34,13 @@ class Stored(NamedTuple):
     """A dead letter keeps the sequence number that it had on its queue."""
 
     @property
+    def number(self) -> int:
+        """Its place in its present lane."""
+        return self.row & _LAST_NUMBER
+
+    @property
     def sequence_number(self) -> int:
-        return self.first_number or self.row & _LAST_NUMBER
+        return self.first_number or self.number
 
 
 def _stored(payload: bytes, row: int, enqueued: float, failures: int) -> Stored:
@@ -103,6 +108,15 @@ class Lanes:
         )
         return found, (found[-1][0] & _LAST_NUMBER) + 1 if found else start
 
+    def in_session(self, path: str, session: str) -> list[Stored]:
+        # A lane gets its index when first asked, so that the busy ones never pay for one.
+        lane = self._find(path)
+        in_lane = f"id >> {_LANE_SHIFT} = {lane}"
+        self._database.write(
+            f"CREATE INDEX IF NOT EXISTS sessions_of_{lane} ON messages (session) WHERE {in_lane}"
+        )
+        return self._select(f"{in_lane} AND session = ?", session, -1)
+
     def due(self, now: float, limit: int) -> list[Stored]:
         self._delete_removed()
         return self._select("due <= ? ORDER BY due, id", now, limit)
@@ -145,7 +159,7 @@ class Lanes:
         [(rows,)] = self._database.query("SELECT in_flight FROM state")
         return list(_decode(rows))
 
-    def _select(self, where: str, *values: float) -> list[Stored]:
+    def _select(self, where: str, *values: float | str) -> list[Stored]:
         self._delete_removed()
         found = self._database.query(
             f"SELECT payload, id, enqueued, failures FROM messages WHERE {where} LIMIT ?", values

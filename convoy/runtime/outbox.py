@@ -3,12 +3,27 @@
 import asyncio
 
 from convoy.core.errors import TooLarge, Unavailable
+from convoy.core.keys import Key, digest
 from convoy.core.state import KeyState
+from convoy.core.stored import Outgoing
 from convoy.ports import Backend, Message
+
+SENDER = "convoySender"
+"""The property by which an erasure finds a key's messages."""
 
 _MESSAGES_PER_FLUSH = 500  # few enough to get through a throttled namespace
 _SEND_SECONDS = 10
 _REST_SECONDS = 4  # under the first delay before a resend
+
+
+def mark_of(key: Key) -> str:
+    return digest(key.partition.encode())
+
+
+def _as_message(it: Outgoing, mark: dict[str, str]) -> Message:
+    return Message(
+        bytes(it.body), it.id, it.session, None, it.content_type, it.correlation_id, properties=mark
+    )
 
 
 class Courier:
@@ -18,14 +33,11 @@ class Courier:
 
     async def flush(self, state: KeyState) -> tuple[dict[str, list[str]], dict[str, str]]:
         """Try each queue that is due. Returns the entries sent, and the failures, by queue."""
-        sent, failed = {}, {}
+        sent, failed, mark = {}, {}, {SENDER: mark_of(state.head.key)}
         for queue, route in state.head.outbox.items():
             if route.retry_at is None or route.retry_at <= self._backend.clock():
                 outgoing = await state.outgoing(queue, _MESSAGES_PER_FLUSH)
-                messages = [
-                    Message(bytes(m.body), m.id, m.session, None, m.content_type, m.correlation_id)
-                    for m in outgoing.values()
-                ]
+                messages = [_as_message(it, mark) for it in outgoing.values()]
                 if failure := await self._send(queue, messages):
                     failed[queue] = failure
                 else:

@@ -34,6 +34,9 @@ GROUPS = {
     "Messages without a key": ("unreadables", {
         "unreadables": "List, print, correct, dismiss or erase what could not be read",
     }),
+    "Replies and events": ("receiving", {
+        "messages": "Print, or take, what was sent to an embedded queue",
+    }),
     "Maintain": ("maintaining", {
         "pause": "Hold a workflow's transactions, in order, until it is resumed",
         "resume": "Let a paused workflow go on",
