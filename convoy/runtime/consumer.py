@@ -114,5 +114,7 @@ class Consumer:
             await self._repository.make_room(loaded)
             await self._repository.purge(loaded)
             await Unreadables(self._backend.store).erase_all(kept_prefix(head.key), "its key")
+            if self._backend.forget_sent:
+                await self._backend.forget_sent(head.key)
         sent, failed = await self._courier.flush(loaded.state)
         return Flushed(sent, failed, purging) if sent or failed or purging else None
