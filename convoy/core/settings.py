@@ -15,6 +15,11 @@ _URL_SECRET = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=\w\?)[\w%.-]+=\S+")
 _LONGEST_REASON = 1000
 
 
+def without_line_ends(settings: Mapping[str, str]) -> dict[str, str]:
+    """A value that was read from a file ends in a newline, which is no part of it."""
+    return {name: value.rstrip("\r\n") for name, value in settings.items()}
+
+
 class Settings(BaseModel):
     """Each is the app setting `CONVOY_<NAME>`."""
 
@@ -31,7 +36,7 @@ class Settings(BaseModel):
 
     @classmethod
     def read(cls, app: Mapping[str, str], own_queues: Collection[str]) -> Self:
-        given = {name: value for name, value in app.items() if value.strip()}
+        given = {name: value for name, value in without_line_ends(app).items() if value.strip()}
         try:
             settings = cls.model_validate(
                 {**given, "CONVOY_APP": given, "CONVOY_OWN_QUEUES": own_queues}
@@ -65,8 +70,8 @@ class Settings(BaseModel):
     def fit_to_keep(self, text: str) -> str:
         """An error's text without the app's secrets, and short enough to store."""
         for name, value in self.app.items():
-            if len(value) >= 8 and value in text and _SECRET_NAME.search(name):
-                text = text.replace(value, "***")
+            if len(secret := value.strip()) >= 8 and secret in text and _SECRET_NAME.search(name):
+                text = text.replace(secret, "***")
         text = _URL_SECRET.sub("***", text[: 2 * _LONGEST_REASON])
         text = text.encode(errors="backslashreplace").decode()
         return text if len(text) <= _LONGEST_REASON else text[: _LONGEST_REASON - 1] + "…"
