@@ -7,7 +7,7 @@ import azure.functions as func
 from functions.workflows import convoy
 
 blueprint = func.Blueprint()
-SCHEDULE = os.environ.get("CONVOY_MONITOR_SCHEDULE") or "0 */15 * * * *"
+SCHEDULE = os.environ.get("CONVOY_MONITOR_SCHEDULE", "").strip() or "0 */15 * * * *"
 
 
 @blueprint.timer_trigger(arg_name="timer", schedule=SCHEDULE)

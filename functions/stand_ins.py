@@ -9,7 +9,7 @@ from functions.workflows import convoy
 
 blueprint = func.Blueprint()
 
-if os.environ.get("STAND_INS_ENABLED", "").lower() == "true":
+if os.environ.get("STAND_INS_ENABLED", "").strip().lower() == "true":
 
     @blueprint.route("stand-in/payments", methods=["GET"], auth_level=func.AuthLevel.ANONYMOUS)
     async def payments_stand_in(req: func.HttpRequest) -> func.HttpResponse:

@@ -6,7 +6,7 @@ from convoy import Convoy
 from functions.orders import orders
 
 workflows = [orders]
-if os.environ.get("DEVICES_ENABLED", "").lower() == "true":
+if os.environ.get("DEVICES_ENABLED", "").strip().lower() == "true":
     from functions.devices import devices
 
     workflows.append(devices)

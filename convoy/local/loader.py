@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Final
 
 from convoy.core.errors import Misconfigured
+from convoy.core.settings import without_line_ends
 
 if TYPE_CHECKING:
     from convoy.app import Convoy
@@ -76,7 +77,8 @@ def load_app(
     root = root.resolve()
     if not (root / "function_app.py").is_file():
         raise Misconfigured(f"{root} has no function_app.py.")
-    values = {**_local_settings(root, sample_settings), **os.environ, **(settings or {})}
+    given = {**_local_settings(root, sample_settings), **os.environ, **(settings or {})}
+    values = without_line_ends(given)
     frozen = frozenset(values.items())
     if convoy is None:
         convoy, functions = _own_functions(root, frozen)

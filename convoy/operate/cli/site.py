@@ -83,7 +83,7 @@ def _load(root: Path, azure: bool) -> App:
         return load_app(root)
     # Emulators must not pass for Azure: neither the sample's, nor one whose connection string in
     # local.settings.json would outrank an address that was exported.
-    exported = {name.lower() for name, value in os.environ.items() if value}
+    exported = {name.lower() for name, value in os.environ.items() if value.strip()}
     outranked = {
         name: ""
         for name, address in _CONNECTIONS.items()
