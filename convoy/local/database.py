@@ -6,6 +6,7 @@ virtual time.
 """
 
 import asyncio
+import errno
 import sqlite3
 import threading
 import time
@@ -34,7 +35,16 @@ _SCHEMA: Final = (
 _PATIENCE: Final = 30  # seconds to wait for another process's transaction
 _STINT: Final = 0.02  # seconds for which a process may keep writing while another waits
 
+_NO_ROOM: Final = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 _thread = threading.local()
+
+
+def is_out_of_room(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in _NO_ROOM
+    # SQLite reports a quota or a limit on a file's size as any other failed write.
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
 
 
 class Batch:
@@ -61,6 +71,8 @@ class Database:
         self.after_commit: list[Callable[[], None]] = []
         self.after_rollback: list[Callable[[], None]] = []
         self.before_close: list[Callable[[], None]] = []
+        self.when_full: list[Callable[[str], None]] = []
+        """Told why, each time that the disk refuses a write."""
         self._closed = False
         self._stint_ends = 0.0
         self._turnstile = self.file_lock("turn")
@@ -79,6 +91,8 @@ class Database:
                 self._connection.close()
                 raise
         except (OSError, sqlite3.Error) as error:
+            if is_out_of_room(error):
+                raise Unavailable(self._no_room(error)) from None
             raise Misconfigured(
                 f"Cannot open {path}: {error}. Check it, or choose another data folder."
             ) from None
@@ -232,8 +246,19 @@ class Database:
         if self.path and (writer := getattr(_thread, "writer", None)):
             writer.flush()
 
+    def _no_room(self, error: Exception) -> str:
+        cause = error.strerror if isinstance(error, OSError) else error
+        return (
+            f"Cannot write {self.path}: {cause}. Make room on its disk. What was stored is safe,"
+            " and what was already sent stays queued."
+        )
+
     def _fail(self, error: Exception) -> NoReturn:
         failure = f"The embedded database {self.path or 'in memory'} failed: {error}"
+        if is_out_of_room(error):
+            failure = self._no_room(error)
+            for listener in self.when_full:
+                listener(failure)
         if not self._closed:
             self._connection.rollback()
         if self.batch:

@@ -1,12 +1,15 @@
 """An app and a data folder, put together."""
 
+import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+from convoy.core.errors import Unavailable
 from convoy.core.http import Http
 from convoy.local.bus import DEAD, LocalBus
 from convoy.local.database import Database
@@ -62,6 +65,34 @@ async def open_embedded(
         backend = Backend(broker, LocalStore(database), http, clock, app.settings, sent.forget)
         http.host = Host(app, broker, backend, timers=timers, idle_timeouts=idle_timeouts)
         yield Embedded(app, database, broker, sent, http, backend, http.host)
+
+
+@asynccontextmanager
+async def until_disk_is_full(
+    opening: AbstractAsyncContextManager[Embedded],
+) -> AsyncIterator[Embedded]:
+    """End the block with one `Unavailable` as soon as the disk refuses a write.
+
+    The engine would wait that out like any outage, but room does not come by itself.
+    """
+    failures: list[str] = []
+    limit = asyncio.timeout(None)
+
+    def stop(failure: str) -> None:
+        if not failures:
+            logging.disable()  # every session in flight is about to say the same
+            with suppress(RuntimeError):  # the block has ended, and the database is closing
+                limit.reschedule(0)
+        failures.append(failure)
+
+    try:
+        async with opening as embedded, limit:
+            embedded.database.when_full.append(stop)
+            yield embedded
+    finally:
+        if failures:
+            logging.disable(logging.NOTSET)
+            raise Unavailable(failures[0]) from None
 
 
 def queues_of(app: App) -> dict[str, QueueOptions]:

@@ -1,9 +1,11 @@
 """The `convoy` command. A command's module is imported only to run it, so that help is quick."""
 
+import os
 import sys
 from collections.abc import Sequence
 
 from convoy import __version__
+from convoy.operate.cli.ending import complain
 
 # heading: (module, {command: summary}). A command is the function of its name in that module.
 GROUPS = {
@@ -57,15 +59,26 @@ _MODULES = {name: module for module, commands in GROUPS.values() for name in com
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:  # the shell closed it
+            setattr(sys, stream, open(os.devnull, "w"))  # noqa: PTH123, SIM115
+    try:
+        return _dispatch(*(sys.argv[1:] if arguments is None else arguments) or ["--help"])
+    except OSError as error:  # most likely a full disk, under the output or a temporary file
+        place = f": {error.filename!r}" if error.filename else ""
+        complain(f"{error.strerror or error}{place}")
+        return 3
+
+
+def _dispatch(name: str, *rest: str) -> int:
     if name in _MODULES:
         from convoy.operate.cli.invoking import invoke
 
-        return invoke(_MODULES[name], name, rest)
+        return invoke(_MODULES[name], name, [*rest])
     if name in ("--help", "-h", "help"):
-        print(_overview())
+        print(_overview(), flush=True)
     elif name == "--version":
-        print("convoy", __version__)
+        print("convoy", __version__, flush=True)
     else:
         print(_not_a_command(name), file=sys.stderr)
         return 2

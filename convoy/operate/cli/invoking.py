@@ -4,11 +4,9 @@ import asyncio
 import gc
 import io
 import logging
-import os
 import sys
 from functools import wraps
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import typer
@@ -16,7 +14,8 @@ import typer
 from convoy.core.errors import ConvoyError, Interrupted, Malformed
 from convoy.core.jsontext import show
 from convoy.operate.actions import Refused
-from convoy.operate.cli.output import note, printable
+from convoy.operate.cli.ending import complain
+from convoy.operate.cli.output import printable
 from convoy.operate.lookup import NotFound
 
 NEEDS_ATTENTION, BAD_INPUT, UNAVAILABLE = 1, 2, 3
@@ -35,9 +34,6 @@ def invoke(module: str, name: str, arguments: list[str]) -> int:
 
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.command(context_settings={"help_option_names": ["-h", "--help"]})(call)
-    for stream in ("stdout", "stderr"):
-        if getattr(sys, stream) is None:  # the shell closed it
-            setattr(sys, stream, Path(os.devnull).open("w"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     log = _Log()
@@ -46,12 +42,11 @@ def invoke(module: str, name: str, arguments: list[str]) -> int:
         app(arguments, prog_name=f"convoy {name}")
     except SystemExit as exit:
         return int(exit.code or 0)
-    except (ConvoyError, OSError) as error:
-        text = str(error)
-        note(f"Error: {text}" + ("" if text.endswith(".") else "."))
+    except ConvoyError as error:
+        complain(printable(str(error)))
         if isinstance(error, NotFound | Refused):
             return NEEDS_ATTENTION
-        return UNAVAILABLE if isinstance(error, Interrupted | OSError) else BAD_INPUT
+        return UNAVAILABLE if isinstance(error, Interrupted) else BAD_INPUT
     finally:
         logging.getLogger("convoy").removeHandler(log)
     return 0

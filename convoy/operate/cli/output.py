@@ -33,7 +33,8 @@ def note(text: str) -> None:
 def emit(value: Any) -> None:
     """One line of JSON, in UTF-8 whatever the locale."""
     line = printable(to_json(value).decode())
-    sys.stdout.buffer.write(f"{line}\n".encode())
+    # Unbuffered, a write that a full disk cuts short raises nothing. The next one does.
+    sys.stdout.buffer.writelines((line.encode(), b"\n"))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
