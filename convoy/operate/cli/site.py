@@ -11,7 +11,7 @@ from pathlib import Path
 from convoy.azure import connected
 from convoy.core.errors import ConvoyError, Malformed, Misconfigured
 from convoy.core.keys import Key
-from convoy.local.embedded import DATABASE_FILE, Embedded, open_embedded
+from convoy.local.embedded import DATABASE_FILE, Embedded, open_embedded, until_disk_is_full
 from convoy.local.loader import App, find_app, load_app
 from convoy.operate.cli.output import note, printable, shell_word
 from convoy.operate.operations import Operations
@@ -111,6 +111,7 @@ async def open_site(
     folder = data or DEFAULT_DATA
     if not (stored := create or (folder / DATABASE_FILE).exists()):
         note(f"There is no data in {folder} yet. `convoy run FILE` puts some there.")
-    async with open_embedded(app, folder if stored else None, timers=timers) as embedded:
+    opening = open_embedded(app, folder if stored else None, timers=timers)
+    async with until_disk_is_full(opening) as embedded:
         options = ("--data", str(data)) if data else ()
         yield Site(app, app.convoy.engine(embedded.backend), embedded, options)
