@@ -16,7 +16,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from convoy import __version__
-from convoy.core.errors import ConvoyError
+from convoy.core.errors import ConvoyError, Unavailable
+from convoy.local.database import is_out_of_room
 from convoy.local.loader import find_app
 
 Files = dict[str, bytes]
@@ -42,8 +43,14 @@ def create(folder: Path) -> None:
                 f"Nothing was written, so as not to overwrite {_some(folder, taken)}. Choose"
                 " another folder, or use --refresh to update an app's copy of the engine."
             )
-        _write(folder, files)
-        _write(folder / "convoy", _engine())
+        try:
+            _write(folder, files)
+            _write(folder / "convoy", _engine())
+        except OSError:  # half an app would be in the way of the next try
+            shutil.rmtree(folder / "convoy", ignore_errors=True)
+            for name in files:
+                (folder / name).unlink(missing_ok=True)
+            raise
 
 
 def refresh(folder: Path) -> None:
@@ -63,11 +70,13 @@ def refresh(folder: Path) -> None:
                 f"Nothing was written, as changes to {_some(copy, edited)} would be lost."
                 f" Move {copy} aside, and refresh again."
             )
-        engine = _engine()
-        if copy.exists():
-            shutil.rmtree(copy)
-        _write(copy, engine)
-        requirements.write_bytes(needs + line + yours)
+        with TemporaryDirectory(dir=folder) as draft:  # a full disk must leave the old ones whole
+            _write(Path(draft), {requirements.name: needs + line + yours})
+            _write(Path(draft, copy.name), _engine())
+            if copy.exists():
+                shutil.rmtree(copy)
+            for target in (copy, requirements):
+                Path(draft, target.name).replace(target)
 
 
 def _bundled_app() -> Path:
@@ -148,7 +157,8 @@ def _writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ConvoyError(f"Cannot write the app in {folder}: {error}") from None
+        kind = Unavailable if is_out_of_room(error) else ConvoyError
+        raise kind(f"Cannot write the app in {folder}: {error}") from None
 
 
 def _json(document: object) -> bytes:
