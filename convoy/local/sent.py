@@ -10,12 +10,14 @@ A response goes with the erased key unless another key of the session can be sho
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from convoy.core import jsontext
-from convoy.core.errors import Malformed
+from convoy.core.errors import Damaged, Malformed
 from convoy.core.keys import Key, digest
-from convoy.core.stored import HEAD, Judged
+from convoy.core.pages import HEAD
+from convoy.core.stored import Judged
 from convoy.local.database import Database
 from convoy.local.lanes import Lanes, Stored
 from convoy.local.store import LocalStore
@@ -69,13 +71,14 @@ class SentMessages:
         for partition in self._namesakes[_id_part(key.partition)] - {key.partition}:
             row = await self._store.read(partition, HEAD)
             assert row is not None
-            async for _, entry in repository.open(row).state.history():
-                hashes.add(digest(f"{partition} {entry.at}".encode()))
-                if isinstance(entry, Judged) and (reply := entry.transaction.reply):
-                    asked.add(reply.correlation_id)
+            with suppress(Damaged):  # or the erased key would be held for its neighbour's fault
+                async for _, entry in repository.open(row).state.history():
+                    hashes.add(digest(f"{partition} {entry.at}".encode()))
+                    if isinstance(entry, Judged) and (reply := entry.transaction.reply):
+                        asked.add(reply.correlation_id)
         erased = await repository.load(key)
         assert erased is not None
-        theirs = {id for id in asked if not await erased.state.seen(f"t/{id}")}
+        theirs = {id for id in asked if not await erased.state.seen_transaction(id)}
         return [
             it
             for it in responses

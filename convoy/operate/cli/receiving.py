@@ -8,7 +8,7 @@ from msgspec import Raw
 from typer import Argument, Option
 
 from convoy.core.errors import Malformed
-from convoy.core.fields import show
+from convoy.core.jsontext import show
 from convoy.local.lanes import Stored
 from convoy.operate.cli.options import Data, Json
 from convoy.operate.cli.output import emit, say, table, when
