@@ -46,7 +46,8 @@ class Courier:
 
     async def _send(self, queue: str, messages: list[Message]) -> str | None:
         until, failure = self._resting.get(queue, (0, ""))
-        if self._backend.clock() < until:
+        now = asyncio.get_running_loop().time  # which, unlike the clock, is never set back
+        if now() < until:
             return failure
         try:
             async with asyncio.timeout(_SEND_SECONDS):
@@ -55,6 +56,6 @@ class Courier:
             return str(error)
         except (Unavailable, TimeoutError) as error:
             failure = str(error) or "it did not answer in time"
-            self._resting[queue] = self._backend.clock() + _REST_SECONDS, failure
+            self._resting[queue] = now() + _REST_SECONDS, failure
             return failure
         return None

@@ -1,8 +1,11 @@
 """What the release applied does not apply again, and what it stored is made safe."""
 
 import json
+import os
 import re
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -13,6 +16,13 @@ UUID = "6F1C0B5E-8F0A-4C57-9A3E-5D2B7C9E1FAB"
 CREATE = {"id": "c", "orderId": "A", "op": "create"}
 
 
+def python(folder, *words):
+    """In the release's folder, `import convoy` finds that engine."""
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    command = [sys.executable, *map(str, words)]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return release.unpack(tmp_path_factory.mktemp("release"))
@@ -21,7 +31,7 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def released(folder, convoy):
     def run(*words):
-        done = release.python(folder, "-m", "convoy", *words, "--data", convoy.data)
+        done = python(folder, "-m", "convoy", *words, "--data", convoy.data)
         assert done.returncode in (0, 1), done.stderr
 
     return run
@@ -94,7 +104,7 @@ def send(data, amount):
 
 
 def test_what_the_release_stored_against_its_own_model_still_opens(folder, tmp_path):
-    done = release.python(folder, "-c", f"{WALLETS}\nprint(send({str(tmp_path)!r}, -5))")
+    done = python(folder, "-c", f"{WALLETS}\nprint(send({str(tmp_path)!r}, -5))")
     assert done.stdout.strip() == b"-5", done.stderr
 
     names = {}

@@ -1,27 +1,17 @@
-"""The released engine, taken from the project's history, for tests of an upgrade."""
+"""The first release, out of this repository's history."""
 
-import io
-import os
 import subprocess
-import sys
-import tarfile
 
-from tests.support.tools import TESTS, missing
+from tests.support import tools
 
 COMMIT = "32d326d"
 
 
 def unpack(folder):
-    archive = subprocess.run(["git", "archive", COMMIT], cwd=TESTS.parent, capture_output=True)
+    archive = subprocess.run(
+        ["git", "archive", COMMIT], cwd=tools.TESTS.parent, capture_output=True
+    )
     if archive.returncode:
-        missing("The release", "run the tests in a clone that has the project's history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+        tools.missing(f"The commit {COMMIT}", "use a clone that has the whole history")
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
     return folder
-
-
-def python(release, *words, **options):
-    """Run Python in the release's folder, where `import convoy` finds that engine."""
-    environment = os.environ | {"PYTHONPATH": str(release)}
-    command = [sys.executable, *map(str, words)]
-    return subprocess.run(command, cwd=release, env=environment, capture_output=True, **options)

@@ -8,7 +8,7 @@ import { number } from "./format.js";
 import * as ui from "./parts.js";
 import { link } from "./places.js";
 
-const HOLDS = ["poison", "retrying", "gap", "recovered"];
+const HOLDS = ["poison", "retrying", "gap", "recovered", "damaged"];
 const TODOS = [...HOLDS, "rejected", "unreadable"];
 const id = (...parts) => JSON.stringify(parts);
 const noMatch = (page) =>
