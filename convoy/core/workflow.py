@@ -135,8 +135,6 @@ class Workflow:
                 raise Misconfigured(f"{op_name} is allowed in {min(unknown)!r}: no such state")
             if not states:
                 raise Misconfigured(f"{op_name} is allowed in no state; name one in `when`")
-            if NEW in states and (field := _required_field(self.main.entity)):
-                raise Misconfigured(f"{op_name} starts an entity, so its {field} needs a default")
             if fold(op_name) in self.handlers:
                 raise Misconfigured(f"{self.name} already has an op called {op_name}")
             fields = get_type_hints(rule).get(parameters[1], Op)
@@ -203,7 +201,3 @@ class Workflow:
                 f" {self.name} does not have; add it to the lifecycle's `renamed`"
             )
         return entity
-
-
-def _required_field(kind: type[Entity]) -> str | None:
-    return next((name for name, field in kind.model_fields.items() if field.is_required()), None)

@@ -91,12 +91,8 @@ def test_the_branches_of_a_gather_lose_no_update_on_a_cold_key(start):
     assert app.entity("A").seen == ["received", "3 3"]
 
 
-def lifecycle(entity=Log):
-    return [Lifecycle(entity, {"open": State(resting=True)})]
-
-
-class Unstartable(Entity):
-    owner: str
+def lifecycle():
+    return [Lifecycle(Log, {"open": State(resting=True)})]
 
 
 @pytest.mark.parametrize(
@@ -117,10 +113,6 @@ class Unstartable(Entity):
         (lambda: Workflow("orders", "orderId", lifecycle(), on_reject="Hold"), "on_reject"),
         (lambda: Workflow("orders", "orderId", lifecycle(), todo_after=900), "todo_after"),
         (lambda: Workflow("orders", "orderId", lifecycle(), version="2"), "version"),
-        (
-            lambda: Workflow("a", "aId", lifecycle(Unstartable)).op(when=NEW)(lambda a, b, c: None),
-            "owner needs a default",
-        ),
     ],
 )
 def test_a_definition_that_would_go_wrong_later_is_refused_where_it_is_given(define, complaint):

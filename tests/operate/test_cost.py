@@ -3,7 +3,7 @@
 from collections import Counter
 
 from convoy.core.messages import encode
-from convoy.core.stored import HEAD
+from convoy.core.pages import HEAD
 from convoy.ports import Write
 from tests.operate.desk import Desk, order
 

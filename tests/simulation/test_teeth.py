@@ -24,12 +24,10 @@ def the_etag_check(monkeypatch):
 
 
 def the_duplicate_check(monkeypatch):
-    seen = KeyState.seen
+    async def forgetful(state, id):
+        return None
 
-    async def forgetful(state, name):
-        return None if name.startswith("t/") else await seen(state, name)
-
-    monkeypatch.setattr(KeyState, "seen", forgetful)
+    monkeypatch.setattr(KeyState, "seen_transaction", forgetful)
 
 
 def the_hold(monkeypatch):

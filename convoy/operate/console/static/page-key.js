@@ -72,7 +72,10 @@ function blocker({ key, hold, blocking, subqueues }) {
         offer("Skip", () => actions.skip(key, hold)),
         offer("Move aside", () => actions.move(key, "held", hold.blocker, blocking.id)),
       ]
-    : offer("Give up on the gap", () => actions.skip(key, hold));
+    : kind === "damaged"
+      ? offer("Retry", () => actions.retry(key, hold))
+      : offer("Give up on the gap", () => actions.skip(key, hold));
+  const without = kind === "damaged" ? "Restore the row, then retry" : "A transaction has not arrived";
   const alike = link("held", { workflow: key.workflow, error: reason.slice(0, 200) });
   return h(
     `section.card.blocker.${kind === "poison" ? "bad" : "warn"}`,
@@ -82,9 +85,7 @@ function blocker({ key, hold, blocking, subqueues }) {
       h(
         "h2",
         badge(kind),
-        blocking
-          ? h("span", h("code", blocking.id), " blocks this key")
-          : "A transaction has not arrived",
+        blocking ? h("span", h("code", blocking.id), " blocks this key") : without,
       ),
       h("p.reason", reason),
       h("p.facts.muted", facts),
