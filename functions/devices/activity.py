@@ -38,7 +38,7 @@ still_possible = (do.device_is_eligible, do.head_end_is_capable)
 finish = (rules.complete_todos(), rules.notify_requester(Activity.response))
 
 STATES = {
-    "pending": State(enter=[rules.go("validate")]),
+    "pending": State(enter=[do.discard_if_cancelled, do.refuse_if_overtaken, rules.go("validate")]),
     "validate": State(
         enter=[ordering.is_no_duplicate, *still_possible, rules.go("waiting_for_effective_date")],
         to=["validation_error"],
@@ -68,6 +68,7 @@ STATES = {
             do.complete_if_confirmed,
             *still_wanted,
             ordering.wait_for_turn,
+            ordering.give_way,
             *still_possible,  # months may have passed since `validate`
             do.create_outbound("command"),
             do.create_outbound("result", after="command"),

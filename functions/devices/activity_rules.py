@@ -5,11 +5,33 @@ Those that weigh it against the device's other commands are in `ordering`.
 
 from datetime import datetime
 
-from convoy import Context, rules
+from convoy import Context, Reject, rules
 from convoy.core.lifecycle import Rule
-from functions.devices import communications, completion, head_end
-from functions.devices.commands import Exchange, supports
-from functions.devices.records import Activity, Device, fetch
+from functions.devices import communications, completion, head_end, ordering
+from functions.devices.commands import CONNECT, Exchange, supports
+from functions.devices.records import Activity, Device, EarlyCancel, fetch
+
+# Arriving
+
+
+@rules.prompted("discarded")
+async def discard_if_cancelled(activity: Activity, context: Context) -> str | None:
+    if early := await context.get(EarlyCancel, activity.id):
+        await context.complete_todos(early)
+        return activity.fail("discarded", "it was cancelled")
+    return None
+
+
+@rules.prompted("discarded")
+async def refuse_if_overtaken(activity: Activity, context: Context) -> str | None:
+    """Nothing tells which of the device's commands it was meant to come before."""
+    if not (context.overtaken and activity.kind.switch):
+        return None
+    if activity.command == CONNECT and await ordering.disconnects(context):
+        # Rejected, it would leave them to go ahead, and any of them may be the older order.
+        return await ordering.lapse(activity, "it could undo later commands", context)
+    raise Reject("it could undo later commands; dismiss it, and ask again if it is still wanted")
+
 
 # Validating
 
@@ -40,9 +62,9 @@ async def head_end_is_capable(activity: Activity, context: Context) -> str | Non
 
 
 @rules.prompted("discarded")
-def discard_if_expired(activity: Activity, context: Context) -> str | None:
+async def discard_if_expired(activity: Activity, context: Context) -> str | None:
     if activity.expires_at and rules.has_come(activity.expires_at, activity, context):
-        return activity.fail("discarded", "it expired")
+        return await ordering.lapse(activity, "it expired", context)
     return None
 
 

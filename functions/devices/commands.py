@@ -1,6 +1,6 @@
 """The six commands, and which head-ends can carry them out."""
 
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 CommandName = Literal[
     "commission",
@@ -10,6 +10,8 @@ CommandName = Literal[
     "onDemandRead",
     "deviceStatusCheck",
 ]
+CONNECT: Final = "remoteConnect"
+DISCONNECT: Final = "remoteDisconnect"
 Exchange = Literal["command", "result"]
 Switch = Literal["commissioned", "connected"]
 Fact = Literal["commissioned", "connected", "reading"]

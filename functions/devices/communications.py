@@ -1,11 +1,10 @@
 """Requests to the head-end, and its answers."""
 
 from collections.abc import Awaitable, Callable
-from hashlib import blake2b
 from typing import Literal
 
 from convoy import Backoff, Context, Lifecycle, State, errors, rules
-from functions.devices import head_end, policy
+from functions.devices import head_end, ordering, policy
 from functions.devices.commands import Exchange
 from functions.devices.records import Activity, Device, Inbound, Outbound, fetch
 
@@ -29,7 +28,7 @@ async def begin(
         counter=device.requests,
         not_after=min(given_up, activity.expires_at or given_up),
     )
-    id = f"{blake2b(device.id.encode(), digest_size=12).hexdigest()}-{outbound.counter}"
+    id = head_end.new_communication_id()
     activity.in_doubt.append(id)
     await context.start(outbound, id)
 
@@ -49,7 +48,11 @@ async def receive(inbound: Inbound, context: Context) -> None:
 
 async def send(outbound: Outbound, context: Context) -> str | None:
     # A cancellation that has had its turn discarded this record. One that has not may be held.
-    return None if context.held else await _ask(head_end.send, outbound, "reply", context)
+    if context.held:
+        return None
+    if await ordering.gives_way(await fetch(context, Activity, outbound.activity), context):
+        return "response_error"
+    return await _ask(head_end.send, outbound, "reply", context)
 
 
 async def poll(outbound: Outbound, context: Context) -> None:

@@ -1,5 +1,7 @@
 """The head-end's client. Its contract is in docs/devices.md."""
 
+import re
+import secrets
 from typing import Any, Literal
 from urllib.parse import urlencode
 
@@ -9,6 +11,19 @@ from functions.devices.records import Inbound, Outbound, Status
 URL_SETTING = "HEAD_END_URL"
 TIMEOUT_SECONDS = 10
 _LONGEST_REASON = 200
+_COMMUNICATION_ID = re.compile(r"[0-9a-f]{32,}", re.IGNORECASE)
+
+
+def new_communication_id() -> str:
+    """Whoever knows it can answer for the head-end, so only the head-end is told."""
+    return secrets.token_hex(16)
+
+
+def _without_secrets(reason: str, context: Context) -> str:
+    """A reason is passed on to the command's requester, and may quote any request."""
+    if key := context.settings.get("HEAD_END_API_KEY"):
+        reason = reason.replace(key, "***")
+    return _COMMUNICATION_ID.sub("***", reason)
 
 
 class Answer(Op):
@@ -22,14 +37,11 @@ class Answer(Op):
     reading: Amount | None = None
 
     def record(self, via: Literal["reply", "poll", "ledger"], context: Context) -> Inbound:
-        reason, key = self.reason, context.settings.get("HEAD_END_API_KEY")
-        if reason and key:
-            reason = reason.replace(key, "***")
         return Inbound(
             communication=self.communication_id,
             via=via,
             status=self.status,
-            reason=reason and reason[:_LONGEST_REASON],
+            reason=self.reason and _without_secrets(self.reason, context)[:_LONGEST_REASON],
             commissioned=self.commissioned,
             connected=self.connected,
             reading=self.reading,

@@ -1,17 +1,37 @@
-"""Rules between a device's commands: which goes first, which is a duplicate, which gives way."""
+"""Rules between a device's commands: which goes first, which is a duplicate, which gives way.
+
+A connect says that the customer has paid. So from the moment that it is due, and unless somebody
+withdraws it, no disconnect that was asked for before it is sent. That must not hang on the connect
+being sent, which may be never, nor on whose timer rings first. Hence it is kept from both sides:
+
+- While the connect is unfinished, a disconnect looks for it before every call (`gives_way`).
+- Before it can finish, the connect marks the older disconnects as overruled: when it goes out
+  (`settle_opposites`), or when it ends without that (`lapse`).
+"""
+
+from datetime import UTC, datetime
 
 from convoy import STOP, Context, rules
 from functions.devices import policy
+from functions.devices.commands import CONNECT, DISCONNECT
 from functions.devices.records import Activity, Device, fetch
+
+_NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+async def _open(context: Context) -> list[Activity]:
+    unfinished = await context.unfinished(Activity)
+    return [each for each in unfinished if not each.is_confirmed and not each.overruled_by]
 
 
 async def _rivals(activity: Activity, context: Context) -> list[Activity]:
     """The others that may yet be sent."""
-    return [
-        other
-        for other in await context.unfinished(Activity)
-        if other is not activity and not other.is_confirmed and not other.overruled_by
-    ]
+    return [other for other in await _open(context) if other is not activity]
+
+
+async def disconnects(context: Context) -> list[Activity]:
+    """Those that may yet be sent."""
+    return [each for each in await _open(context) if each.command == DISCONNECT]
 
 
 # Turns
@@ -49,6 +69,9 @@ async def is_no_duplicate(activity: Activity, context: Context) -> str | None:
         for other in await _rivals(activity, context)
         if other.command == activity.command and other.number < activity.number
     ]
+    if activity.command == CONNECT:
+        pending = await disconnects(context)
+        earlier = [other for other in earlier if _serves_as_well(other, activity, pending)]
     under_way = [other for other in earlier if not other.duplicate_of]
     if not under_way:
         return None
@@ -56,6 +79,14 @@ async def is_no_duplicate(activity: Activity, context: Context) -> str | None:
     twins = [other for other in earlier if other.effective_at == activity.effective_at]
     activity.duplicate_of = id = (twins or under_way)[-1].id
     return activity.fail("validation_error", f"it duplicates {id!r}, which was not finished")
+
+
+def _serves_as_well(earlier: Activity, connect: Activity, pending: list[Activity]) -> bool:
+    """A connect too many does no harm, so one waits only if another does all that it would."""
+    as_soon = earlier.due <= connect.due
+    as_long = (earlier.expires_at or _NEVER) >= (connect.expires_at or _NEVER)
+    parted = any(earlier.number < each.number < connect.number for each in pending)
+    return as_soon and as_long and not parted
 
 
 @rules.prompted("validate")
@@ -88,8 +119,7 @@ async def settle_opposites(activity: Activity, context: Context) -> None:
         if not activity.kind.opposes(other.kind):
             continue
         if _overrules(activity, other):
-            other.overruled_by, activity.has_overruled = activity.id, other.id
-            context.defer(other)
+            _overrule(activity, other, context)
         elif other.duplicate_of:
             original = await fetch(context, Activity, other.duplicate_of)
             if original.place < activity.place:  # it comes between the two, so both are needed
@@ -102,11 +132,42 @@ def _overrules(activity: Activity, opposite: Activity) -> bool:
     return opposite.place < activity.place or spares_the_customer
 
 
+def _overrule(activity: Activity, opposite: Activity, context: Context) -> None:
+    opposite.overruled_by, activity.has_overruled = activity.id, opposite.id
+    context.defer(opposite)
+
+
+async def gives_way(activity: Activity, context: Context) -> bool:
+    """Whether it is overruled, as a disconnect is here and now if a later connect is due."""
+    if activity.command == DISCONNECT and not activity.overruled_by:
+        now = max(context.now, (await fetch(context, Device)).time)
+        for other in await _rivals(activity, context):
+            if other.command == CONNECT and other.number > activity.number and other.due <= now:
+                _overrule(other, activity, context)
+                break
+    return activity.overruled_by is not None
+
+
+async def give_way(activity: Activity, context: Context) -> str | None:
+    return await _as_overruled(activity, context) if await gives_way(activity, context) else None
+
+
 @rules.prompted("discarded")
-def discard_if_overruled(activity: Activity, context: Context) -> str | None:
-    if activity.overruled_by:
-        return activity.fail("discarded", f"{activity.overruled_by!r} overruled it")
-    return None
+async def discard_if_overruled(activity: Activity, context: Context) -> str | None:
+    return await _as_overruled(activity, context) if activity.overruled_by else None
+
+
+async def _as_overruled(activity: Activity, context: Context) -> str:
+    return await lapse(activity, f"{activity.overruled_by!r} overruled it", context)
+
+
+async def lapse(activity: Activity, reason: str, context: Context) -> str:
+    """Discard one that nobody withdrew. If it is a connect, the customer has still paid."""
+    if activity.command == CONNECT:
+        for other in await disconnects(context):
+            if other.number < activity.number:
+                _overrule(activity, other, context)
+    return activity.fail("discarded", reason)
 
 
 async def report_overruling(activity: Activity, context: Context) -> None:

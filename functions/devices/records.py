@@ -119,6 +119,10 @@ class Activity(Entity):
         return {"deviceId": context.key.id, **self.summary()}
 
 
+class EarlyCancel(Entity):
+    """A cancellation that came before its command, whose id it has."""
+
+
 class Outbound(Entity):
     """One request to the head-end. Its id is its idempotency key; a repeat is the same request."""
 

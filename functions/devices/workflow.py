@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator
 
 from convoy import (
     NEW,
@@ -17,12 +17,12 @@ from convoy import (
     State,
     Workflow,
 )
-from convoy.core.jsontext import show
 from convoy.core.names import fold
 from functions.devices import activity, communications, completion
+from functions.devices import activity, communications, completion, policy
 from functions.devices.commands import COMMANDS, CommandName
 from functions.devices.head_end import Answer
-from functions.devices.records import Activity, Device
+from functions.devices.records import Activity, Device, EarlyCancel
 
 MAX_UNFINISHED = 100
 """Of each command, so that a flood of one leaves room for the others and their communications."""
@@ -56,6 +56,7 @@ devices = Workflow(
         communications.outbound_lifecycle,
         communications.inbound_lifecycle,
         completion.lifecycle,
+        Lifecycle(EarlyCancel, {"noted": State(final=True)}),
     ],
     per_customer=False,
     export=export,
@@ -73,24 +74,20 @@ class Register(Op):
 
 
 class Command(Op):
+    # Any field that was ignored might be a misspelt time, and switch the power at the wrong one.
+    model_config = ConfigDict(extra="forbid")
+
     command: CommandName
     effective_at: Moment | None = None
     expires_at: Moment | None = None
+    # For the record only. Being excluded, they do not tell a repeat from a conflict.
+    note: Any = Field(None, exclude=True)
+    sent_at: Any = Field(None, exclude=True)
 
     @field_validator("command", mode="before")
     @classmethod
     def _match_command(cls, given: Any) -> Any:
         return next((name for name in COMMANDS if fold(name) == fold(str(given))), given)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_misspelt_times(cls, given: Any) -> Any:
-        """Ignored, as other unknown fields are, one would switch the power at the wrong time."""
-        for name, value in given.items():
-            for start, meant in (("effective", "effectiveAt"), ("expir", "expiresAt")):
-                if value is not None and fold(name).startswith(start) and fold(name) != fold(meant):
-                    raise ValueError(f"{show(name)} is not a field of a command; write {meant}")
-        return given
 
 
 class Cancel(Op):
@@ -111,27 +108,41 @@ async def command(device: Device, op: Command, context: Context) -> None:
     """Ask for a command. It becomes an activity, which has this transaction's id."""
     if op.effective_at and op.expires_at and op.expires_at <= op.effective_at:
         raise Reject("expiresAt is not after effectiveAt, so the command could never be sent")
-    if context.overtaken and COMMANDS[op.command].switch:
-        raise Reject(
-            "it could undo later commands; dismiss it, and ask again if it is still wanted"
-        )
     alike = sum(each.command == op.command for each in await context.unfinished(Activity))
     if alike >= MAX_UNFINISHED:
         raise Reject(f"the device has {alike} unfinished {op.command} commands; cancel some first")
     device.activities += 1
     now = device.tick(context.now)
-    asked = Activity(number=device.activities, due=max(now, op.effective_at or now), **dict(op))
+    asked = Activity(
+        command=op.command,
+        number=device.activities,
+        due=max(now, op.effective_at or now),
+        effective_at=op.effective_at,
+        expires_at=op.expires_at,
+    )
     await context.start(asked, context.transaction_id)
 
 
-@devices.op(when=KNOWN)
+@devices.op(when=(NEW, *KNOWN))
 async def cancel(device: Device, op: Cancel, context: Context) -> None:
-    """Withdraw a command. A request that the head-end already has cannot be recalled."""
-    target = await _find(op.target, context)
-    if target.is_confirmed:
+    """Withdraw a command, even one yet to come. A request that is out cannot be recalled."""
+    target = await context.get(Activity, op.target)
+    if target is None:
+        await _cancel_ahead(op.target, context)
+    elif target.is_confirmed:
         raise Reject(f"{target.command} {target.id!r} was already carried out")
-    if target.state != "discarded":
+    elif target.state != "discarded":
         await context.move(target, target.fail("discarded", "it was cancelled"))
+
+
+async def _cancel_ahead(id: str, context: Context) -> None:
+    """The to-do is raised at once: if the id is mistyped, the command that was meant goes on."""
+    early = await context.get(EarlyCancel, id) or await context.start(EarlyCancel(), id)
+    text = (
+        f"A cancellation names {id!r}, and the device has no such command. It will be discarded if"
+        " it comes. If another was meant, cancel that one."
+    )
+    await context.todo(early, "unmatched_cancel", text, policy.role(early, context))
 
 
 @devices.op(when=(NEW, *KNOWN))
@@ -194,15 +205,11 @@ def _way_back(target: Activity) -> str | None:
     }.get(target.state)
 
 
-async def _find(id: str, context: Context) -> Activity:
-    if found := await context.get(Activity, id):
-        return found
-    raise Reject(f"the device has no command {id!r}")
-
-
 async def _as_seen(op: AboutActivity, context: Context) -> Activity:
     """A request that is late or repeated finds another revision, and does nothing."""
-    found = await _find(op.activity, context)
+    found = await context.get(Activity, op.activity)
+    if found is None:
+        raise Reject(f"the device has no command {op.activity!r}")
     if found.revision != op.revision:
         raise Reject(
             f"{found.id!r} is at revision {found.revision}, not {op.revision}, and is"

@@ -97,12 +97,25 @@ def test_registering_again_keeps_what_it_does_not_name(meter):
     assert (meter.record["headEnd"], meter.record["connected"]) == ("north", False)
 
 
-def test_a_cancellation_of_an_unknown_command_is_rejected_and_a_second_one_is_harmless(meter):
+def test_a_second_cancellation_is_harmless(meter):
     meter.ask("c", "remoteDisconnect")
     meter.cancel("c")
     meter.cancel("c")
-    meter.send({"id": "typo", "op": "cancel", "target": "d"})
-    assert (meter["c"]["state"], meter.record["rejected"]) == ("discarded", ["typo"])
+    assert (meter["c"]["state"], meter.record["rejected"], meter.todos) == ("discarded", [], [])
+
+
+def test_a_cancellation_of_no_known_command_calls_a_person_and_stands_once_they_have_looked(meter):
+    meter.register()
+    meter.cancel("c")
+    meter.cancel("c")
+    [todo] = meter.todos
+    assert (todo.type, todo.role) == ("unmatched_cancel", "metering") and "'c'" in todo.text
+
+    [(cause, _)] = meter.app._all(meter.app.state(meter.key).todos())
+    assert meter.app.act(meter.app.actions.close(meter.key, cause)).done
+    meter.wait(90 * 24 * 3600)
+    meter.ask("c", "remoteDisconnect")
+    assert (meter["c"]["reason"], meter.sent, meter.todos) == ("it was cancelled", [], [])
 
 
 def test_an_answer_for_a_device_that_nobody_knows_is_kept(meter):
@@ -115,9 +128,12 @@ def test_an_answer_for_a_device_that_nobody_knows_is_kept(meter):
     [
         ({"command": "explode"}, "command 'explode' is not valid"),
         ({"command": "remoteConnect", "expiresAt": "2030-01-01T00:00"}, "has no time zone"),
-        ({"command": "remoteDisconnect", "effectiveDate": "2030-01-01"}, "write effectiveAt"),
-        ({"command": "remoteDisconnect", "Effective_From": ""}, "write effectiveAt"),
-        ({"command": "remoteDisconnect", "expiry": "2030-01-01T00:00Z"}, "write expiresAt"),
+        ({"command": "remoteDisconnect", "effectiveDate": "2030-01-01"}, "effectiveDate"),
+        *(
+            ({"command": "remoteDisconnect", name: "2030-01-01T00:00Z"}, name)
+            for name in ("efectiveAt", "scheduledAt", "expiry")
+        ),
+        ({"command": "remoteDisconnect", "schedule": {"at": "2030-01-01T00:00Z"}}, "schedule"),
     ],
 )
 def test_a_malformed_command_holds_the_device_and_says_why(meter, fields, cause):
@@ -134,6 +150,13 @@ def test_commands_and_their_fields_match_in_any_case_and_in_snake_case(meter, na
     assert (meter["c"]["command"], meter.sent) == ("remoteDisconnect", [])
     meter.wait(3600)
     assert meter["c"]["state"] == "completed"
+
+
+def test_a_command_may_be_repeated_with_another_note_and_time_of_sending(meter):
+    meter.register()
+    meter.ask("c", "remoteDisconnect", note={"ticket": 7}, sentAt=meter.after(seconds=0))
+    meter.ask("c", "remoteDisconnect", note="again", sentAt=1767225601)
+    assert (meter.sent, meter.record["rejected"], meter.todos) == (["c"], [], [])
 
 
 @pytest.mark.parametrize("hours", [1, 2])

@@ -99,6 +99,17 @@ def test_a_cancellation_in_the_same_message_leaves_no_doubt(meter):
     assert (meter["c"]["outcome"], meter.sent) == ("not carried out", [])
 
 
+def test_a_cancellation_that_comes_first_stops_its_command_and_no_other(meter):
+    meter.cancel("c")
+    meter.register()
+    meter.ask("c", "remoteDisconnect", responseQueue="replies")
+    assert meter.path("c") == ["pending", "discarded"]
+    [told] = meter.app.received("replies")
+    assert (told["outcome"], told["reason"]) == ("not carried out", "it was cancelled")
+    meter.ask("other", "remoteDisconnect")
+    assert (meter.sent, meter.todos) == (["other"], [])
+
+
 def test_a_read_takes_two_exchanges_and_a_retry_repeats_only_the_second(meter):
     meter.register()
     meter.hears("accepted")

@@ -28,8 +28,9 @@ def test_every_setting_is_listed_with_its_default():
     assert listed == {f.alias: str(f.default).lower() for f in Policy.model_fields.values()}
 
 
-def test_the_request_and_the_answer_are_as_shown(meter):
+def test_the_request_and_the_answer_are_as_shown(meter, monkeypatch):
     request, answer = map(json.loads, blocks("json"))
+    monkeypatch.setattr("secrets.token_hex", lambda size: request["communicationId"][: 2 * size])
     meter.key = Key("devices", request["deviceId"])
     meter.register()
     meter.head_end.says = answer

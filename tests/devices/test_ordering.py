@@ -35,12 +35,13 @@ def todos(meter, type):
     [
         ([(ON, 8), (OFF, 0)], "ba"),
         ([(ON, 8), (OFF, 1)], "ba"),
-        ([(OFF, -1), (ON, -2)], "ab"),
-        ([(OFF, 1), (ON, 1)], "ab"),
+        ([(ON, -1), (OFF, -2)], "ab"),
+        ([(ON, 1), (OFF, 1)], "ab"),
+        ([(ON, 8), (ON, 0)], "ba"),
+        ([(ON, 8), (ON, 1)], "ba"),
         ([(ON, 1), (OFF, 2), (ON, 3)], "abc"),
         ([(ON, 1), (ON, 3), (OFF, 2)], "acb"),
         ([(OFF, 1), (ON, 2), (OFF, 3), (ON, 4)], "abcd"),
-        ([(ON, 0), (OFF, 0), (ON, 0), (OFF, 0), (ON, 0)], "abcde"),
         ([(READ, 0), (READ, 1), (READ, 2)], "aabbcc"),
         ([("decommission", 1), ("commission", 2)], "ab"),
     ],
@@ -111,7 +112,7 @@ def test_a_person_hears_when_the_command_that_overruled_another_comes_to_nothing
 
 
 def test_a_scheduled_duplicate_is_validated_again_as_soon_as_the_original_is_carried_out(meter):
-    schedule(meter, (ON, 1), (OFF, 2), (ON, 3))
+    schedule(meter, (OFF, 1), (ON, 2), (OFF, 3))
     meter.wait(HOUR - 1)
     assert meter.path("c") == ["pending", "validate", "validation_error"]
     meter.wait(1)
@@ -119,10 +120,10 @@ def test_a_scheduled_duplicate_is_validated_again_as_soon_as_the_original_is_car
 
 
 def test_a_reconnect_happens_even_if_the_connect_that_it_duplicated_was_cancelled(meter):
-    schedule(meter, (ON, 1), (OFF, 2), (ON, 3))
+    schedule(meter, (ON, 1), (ON, 3), (OFF, 2))
     meter.cancel("a")
     meter.wait(3 * HOUR)
-    assert (meter.sent, meter.todos) == (["b", "c"], [])
+    assert (meter.sent, meter.todos) == (["c", "b"], [])
 
 
 @pytest.mark.parametrize("hours", [0, 1, 2])
@@ -138,7 +139,8 @@ def test_cancelling_a_command_leaves_its_duplicate_to_an_operator(meter, hours):
 @pytest.mark.parametrize("hours", [(1, 2, 3, 3), (0, 0, 0, 0)])
 def test_cancelling_a_second_disconnect_does_not_set_off_its_duplicate(meter, hours):
     meter.hears("accepted")
-    schedule(meter, *zip([OFF, ON, OFF, OFF], hours, strict=True))
+    for id, name, wait in zip("abcd", [OFF, ON, OFF, OFF], hours, strict=True):
+        meter.ask(id, name, effectiveAt=meter.after(hours=wait) if wait else None)
     meter.cancel("c")
     meter.hears("succeeded")
     meter.wait(9 * HOUR)

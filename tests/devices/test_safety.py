@@ -213,7 +213,7 @@ def test_commands_that_are_scheduled_in_order_all_happen(meter):
 
 def test_commands_go_one_at_a_time_in_the_order_that_they_were_asked_for(meter):
     meter.hears("accepted")
-    names = {"z": "remoteDisconnect", "a": "remoteConnect", "m": "decommission"}
+    names = {"z": "remoteConnect", "a": "remoteDisconnect", "m": "decommission"}
     meter.send(*(command(id, name) for id, name in names.items()))
     for turn in range(3):
         assert meter.sent == list(names)[: turn + 1]
@@ -226,7 +226,8 @@ def test_commands_go_one_at_a_time_in_the_order_that_they_were_asked_for(meter):
 
 def test_a_connect_goes_as_soon_as_a_silent_disconnect_has_timed_out(meter):
     meter.hears("accepted")
-    meter.send(command("off", "remoteDisconnect"), command("on", "remoteConnect"))
+    meter.ask("off", "remoteDisconnect")
+    meter.ask("on", "remoteConnect")
     meter.hears("succeeded")
     meter.wait(RESPONSE_WAIT)
     assert (meter["on"]["state"], meter["off"]["state"]) == ("completed", "discarded")
@@ -235,7 +236,7 @@ def test_a_connect_goes_as_soon_as_a_silent_disconnect_has_timed_out(meter):
 def test_the_last_of_three_switchings_stands(meter):
     names = ["remoteDisconnect", "remoteConnect", "remoteDisconnect"]
     meter.send(*(command(str(n), name) for n, name in enumerate(names)))
-    assert (meter.sent, meter.record["connected"]) == (["0", "1", "2"], False)
+    assert (meter.sent, meter.record["connected"]) == (["1", "2"], False)
 
 
 def test_a_late_answer_does_not_make_a_decommission_ineligible_for_its_own_retry(meter):

@@ -1,12 +1,17 @@
 """Device commands under faults, with the safety rules checked from the head-end's side."""
 
 import asyncio
+import json
 from datetime import UTC, datetime, timedelta
 from itertools import combinations, pairwise
+from random import Random
+from unittest.mock import patch
 
 from convoy.core.stored import Acted, Blocked, Judged, Moved
 from convoy.core.view import KeyView
 from convoy.local.virtual_time import EPOCH
+from convoy.operate.control import Control
+from convoy.operate.unreadables import Unreadables
 from convoy.testing import Fault, Key
 from functions.devices import stand_in
 from tests.simulation.ledgers import interleaved
@@ -19,39 +24,62 @@ SETTINGS = {
     "DEVICE_GIVE_UP_SECONDS": "300",
 }
 HEAD_ENDS = ["default", *stand_in.MANNERS, "test-silent-once", "test-refuse"]
-SWITCHING_ON = {"remoteConnect": "remoteDisconnect", "commission": "decommission"}
+ON, OFF = "remoteConnect", "remoteDisconnect"
+SWITCHING_ON = {ON: OFF, "commission": "decommission"}
 OPPOSITES = SWITCHING_ON | {off: on for on, off in SWITCHING_ON.items()}
 STALLS = {Fault.SLOW_CALL, Fault.LOST_LOCK, Fault.LATE_EFFECT}
 COMMANDS = [*OPPOSITES, "onDemandRead", "deviceStatusCheck"]
+MISSPELLINGS = ["efectiveAt", "scheduledAt", "notBefore"]
 
 
 def ledger(random):
-    streams = []
-    for device in ["M-1", "M-2"][: random.choice([1, 1, 2])]:
-        # A reading on record that is too high makes completion fail, and be retried.
-        reading = {"reading": "5000"} if random.random() < 0.2 else {}
-        stream = [{"op": "register", "headEnd": random.choice(HEAD_ENDS), **reading}]
-        for _ in range(random.randint(1, 4)):
-            command = {"op": "command", "command": random.choices(COMMANDS, [6, 1, 6, 1, 2, 1])[0]}
-            for field, odds in (("effectiveAt", 0.2), ("expiresAt", 0.3)):
-                if random.random() < odds:
-                    at = EPOCH + random.uniform(0, 60) + 60 * (field == "expiresAt")
-                    command[field] = datetime.fromtimestamp(at, UTC).isoformat()
-            target = f"c{len(stream)}"
-            stream.append(command)
-            if random.random() < 0.15:
-                stream.append({"op": "command", "command": "explode"})  # which holds the device
-            if random.random() < 0.25:
-                stream.append({"op": "cancel", "target": target})
-        streams.append([{"deviceId": device, "id": f"c{n}", **t} for n, t in enumerate(stream)])
-    for transaction in interleaved(streams, random):
+    devices = ["M-1", "M-2"][: random.choice([1, 1, 2])]
+    for transaction in interleaved([stream(device, random) for device in devices], random):
         yield transaction
         yield timedelta(seconds=random.choice([0, 0, 1, 25]))
 
 
+def stream(device, random):
+    """One device's transactions. Each id gives its place in the order that they were meant in."""
+    # A reading on record that is too high makes completion fail, and be retried.
+    reading = {"reading": "5000"} if random.random() < 0.2 else {}
+    meant = [{"op": "register", "headEnd": random.choice(HEAD_ENDS), **reading}]
+    for _ in range(random.randint(1, 5)):
+        if random.random() < 0.1:  # ahead of its command
+            meant.append({"op": "cancel", "target": f"c{len(meant) + 1}"})
+        target = f"c{len(meant)}"
+        meant.append(command(random))
+        if random.random() < 0.15:
+            meant.append({"op": "command", "command": "explode"})  # which holds the device
+        if random.random() < 0.2:
+            meant.append({"op": "cancel", "target": random.choice([target] * 5 + ["none"])})
+    sent = []
+    for place, fields in enumerate(meant):
+        unreadable = fields.get("command") == OFF and random.random() < 0.15
+        sent.append({"meter" if unreadable else "deviceId": device, "id": f"c{place}", **fields})
+        if random.random() < 0.1 and "deviceId" in (repeat := random.choice(sent)):
+            sent.append(repeat)
+    return sent
+
+
+def command(random):
+    fields = {"op": "command", "command": random.choices(COMMANDS, [7, 1, 7, 1, 2, 1])[0]}
+    span = random.choice([60, 60, 300])
+    times = (("effectiveAt", 0.4), ("expiresAt", 0.25), (random.choice(MISSPELLINGS), 0.03))
+    for field, odds in times:
+        if random.random() < odds:
+            at = EPOCH + random.uniform(0, span) + 60 * (field == "expiresAt")
+            fields[field] = datetime.fromtimestamp(at, UTC).isoformat()
+    return fields
+
+
+def place(id):
+    return int(id.removeprefix("c"))
+
+
 async def watch_and_operate(run):
-    """Note each request as it reaches the head-end, while an operator retries and discards."""
-    run.posts, request = [], run.world.http.request
+    """Note each request as it reaches the head-end, while operators do all that they can."""
+    run.posts, run.corrected, request = [], [], run.world.http.request
 
     async def noting(method, url, *, json=None, **options):
         if method == "POST":
@@ -62,6 +90,17 @@ async def watch_and_operate(run):
         return await request(method, url, json=json, **options)
 
     run.world.http.request = noting
+    run.seeding = asyncio.create_task(seed_the_secrets(Random(run.random.random())))
+    await asyncio.gather(operate(run), pause(run), correct_unreadables(run))
+
+
+async def seed_the_secrets(random):
+    """Until the run's loop closes. Communications' ids have a say in how a key is paged."""
+    with patch("secrets.token_hex", lambda size: random.randbytes(size).hex()):
+        await asyncio.Event().wait()
+
+
+async def operate(run):
     for _ in range(4 if Fault.OPERATOR in run.storm.rates else 0):
         await asyncio.sleep(run.random.uniform(0, 30))
         key = run.random.choice([*run.ledger.sent])
@@ -69,9 +108,35 @@ async def watch_and_operate(run):
         export = loaded and await KeyView(loaded.state, run.engine.workflows["devices"]).export()
         if export and export["activities"]:
             activity = run.random.choice(export["activities"])
-            op = run.random.choice(["retry", "retry", "discard", "sendNow"])
+            op = run.random.choice(["retry", "retry", "discard", "sendNow", "retryAll"])
             aim = {"activity": activity["id"], "revision": activity["revision"]}
             await run.operators.apply(key, {"op": op, **aim})
+
+
+async def pause(run):
+    if run.random.random() < 0.4:
+        control = Control(run.engine)
+        await asyncio.sleep(run.random.uniform(0, 40))
+        await control.pause("devices")
+        await asyncio.sleep(run.random.uniform(10, 200))
+        await control.resume("devices")
+
+
+async def correct_unreadables(run):
+    """Once all before it has come, as the message may have been in another ledger."""
+    for _ in range(4 if run.ledger.unreadable else 0):
+        await asyncio.sleep(run.random.uniform(0, 60))
+        for kept in [each async for each in run.engine.unreadables.open()]:
+            body = await run.engine.unreadables.body(kept.id)
+            fields = json.loads(body)
+            fields["deviceId"] = fields.pop("meter")
+            key = Key("devices", fields["deviceId"])
+            loaded = await run.engine.repository.load(key)
+            before = [s.name for s in run.ledger.sent[key] if place(s.name) < place(fields["id"])]
+            if loaded and all([await loaded.state.seen(f"t/{id}") for id in before]):
+                await Unreadables(run.engine, "an operator").correct(kept.id, json.dumps(fields))
+                run.ledger.unreadable.remove(body)
+                run.corrected.append(fields)
 
 
 async def safety_rules_hold(run):
@@ -85,6 +150,7 @@ class Observed:
     def __init__(self, run, key, sent, cases):
         record = run.records[key]
         self.commands = {each.name: each.fields for each in sent}
+        self.commands |= {each["id"]: each for each in run.corrected if each["deviceId"] == key.id}
         self.posts = [post for post in run.posts if post["deviceId"] == key.id]
         self.cases = cases
         self.effects = [case for case in cases if case["answer"]["status"] == "succeeded"]
@@ -95,13 +161,40 @@ class Observed:
         self.stalls = STALLS & run.storm.injected.keys()
 
     def was_hurried(self, command):
-        done = [entry.detail for entry in self.history if isinstance(entry, Acted) and entry.done]
-        return any("sendNow" in detail and f'"{command["id"]}"' in detail for detail in done)
+        return any(is_operators(entry, "sendNow", command["id"]) for entry in self.history)
+
+    def has_paid(self, connect, history, at):
+        """Whether a connect had reached the device, was due, and had not been withdrawn."""
+        id, judged = connect["id"], [entry for entry in history if isinstance(entry, Judged)]
+        applied = [entry.transaction.id for entry in judged if entry.outcome == "applied"]
+        cancelled = any(self.commands.get(each, {}).get("target") == id for each in applied)
+        discarded = any(is_operators(entry, "discard", id) for entry in history)
+        hurried = any(is_operators(entry, "sendNow", id) for entry in history)
+        due = hurried or "effectiveAt" not in connect or seconds(connect["effectiveAt"]) <= at
+        return id in applied and due and not cancelled and not discarded
+
+    def connects_after(self, id):
+        if self.commands[id]["command"] != OFF:
+            return []
+        later = [each for each in self.commands.values() if place(each["id"]) > place(id)]
+        return [each for each in later if each.get("command") == ON]
+
+    def began(self, id):
+        """Where in the history a transaction's rule ran, if it did."""
+        turns = [(n, e) for n, e in enumerate(self.history) if isinstance(e, Judged)]
+        return next(
+            (n for n, e in turns if e.transaction.id == id and e.outcome != "skipped"), None
+        )
 
     def due(self, command):
         began = next(e.at for e in self.history if isinstance(e, Moved) and e.id == command["id"])
         waits = "effectiveAt" in command and not self.was_hurried(command)
         return max(began, seconds(command["effectiveAt"])) if waits else began
+
+
+def is_operators(entry, op, id):
+    done = isinstance(entry, Acted) and entry.done
+    return done and f'"{op}"' in entry.detail and f'"{id}"' in entry.detail
 
 
 def seconds(text):
@@ -137,7 +230,50 @@ def only_a_stalled_sender_sends_what_has_expired_or_was_cancelled(device):
         assert device.stalls or post["at"] < limit + 1, f"{post} is out of date"
     for id, command in device.commands.items():
         if command["op"] == "cancel" and id in device.applied:
-            assert command["target"] in discarded, f"{id} cancelled nothing"
+            target = command["target"]
+            flagged = any(
+                t.type == "unmatched_cancel" and repr(target) in t.text for t in device.todos
+            )
+            assert flagged == (target not in device.activities), f"{id} has the wrong to-dos"
+            assert flagged or target in discarded, f"{id} cancelled nothing"
+
+
+def a_command_that_was_cancelled_before_it_came_is_never_sent(device):
+    for post in device.posts:
+        for id, command in device.commands.items():
+            if command.get("target") == post["commandId"] and device.began(id) is not None:
+                assert device.began(id) > device.began(post["commandId"]), (
+                    f"{id} came before {post}"
+                )
+
+
+def a_command_with_an_unknown_field_is_never_sent(device):
+    for post in device.posts:
+        unknown = device.commands[post["commandId"]].keys() & MISSPELLINGS
+        assert not unknown, f"{post} was sent without regard to {unknown}"
+
+
+def an_older_order_never_cuts_off_a_customer_who_has_paid(device):
+    """No request for it is begun, and none is repeated but by a sender that has stalled."""
+    for n, entry in enumerate(device.history):
+        if isinstance(entry, Moved) and entry.target == "communication_in_progress":
+            for connect in device.connects_after(entry.id):
+                paid = device.has_paid(connect, device.history[:n], entry.at)
+                assert not paid, f"the older order {entry.id} went out after {connect}"
+    for post in () if device.stalls else device.posts:
+        at = post["at"] - 1
+        for connect in device.connects_after(post["commandId"]):
+            paid = device.has_paid(connect, [e for e in device.history if e.at < at], at)
+            still = device.has_paid(connect, [e for e in device.history if e.at < at + 1], at)
+            assert not (paid and still), f"the older order {post} was repeated after {connect}"
+
+
+def a_connect_is_no_duplicate_of_one_that_is_due_later(device):
+    for id, activity in device.activities.items():
+        _, duplicates, rest = (activity["reason"] or "").partition("it duplicates '")
+        if duplicates and activity["command"] == ON:
+            original = device.commands[rest.partition("'")[0]]
+            assert device.due(original) <= device.due(device.commands[id]), f"{activity} is parked"
 
 
 def an_earlier_command_never_undoes_a_later_one(device):
@@ -146,9 +282,7 @@ def an_earlier_command_never_undoes_a_later_one(device):
     for done, undoing in combinations(effects, 2):
         if OPPOSITES.get(done["command"]) != undoing["command"]:
             continue
-        ids = undoing["id"], done["id"]
-        asked = [*device.commands]
-        if asked.index(ids[0]) < asked.index(ids[1]):
+        if place(undoing["id"]) < place(done["id"]):
             scheduled = "effectiveAt" in undoing and seconds(undoing["effectiveAt"])
             meant = undoing["command"] in SWITCHING_ON and scheduled > device.due(done)
             assert meant, f"{undoing} undid {done}"
@@ -206,6 +340,10 @@ RULES = [
     a_request_is_on_record_before_it_is_sent_and_every_repeat_is_the_same,
     nothing_takes_effect_early_or_once_it_has_expired,
     only_a_stalled_sender_sends_what_has_expired_or_was_cancelled,
+    an_older_order_never_cuts_off_a_customer_who_has_paid,
+    a_connect_is_no_duplicate_of_one_that_is_due_later,
+    a_command_that_was_cancelled_before_it_came_is_never_sent,
+    a_command_with_an_unknown_field_is_never_sent,
     an_earlier_command_never_undoes_a_later_one,
     a_held_device_starts_no_communication,
     each_outcome_is_true_and_doubt_is_reported,
