@@ -1,8 +1,8 @@
 """A device, and what producers, the head-end and operators can ask of it."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
 from convoy import (
     NEW,
@@ -17,8 +17,8 @@ from convoy import (
     State,
     Workflow,
 )
+from convoy.core import identity
 from convoy.core.names import fold
-from functions.devices import activity, communications, completion
 from functions.devices import activity, communications, completion, policy
 from functions.devices.commands import COMMANDS, CommandName
 from functions.devices.head_end import Answer
@@ -65,6 +65,9 @@ devices = Workflow(
 
 # Through the ledger
 
+Unread = Annotated[Any, AfterValidator(lambda _: None)]
+"""Kept in the history with the transaction, but no part of its content: a repeat may differ."""
+
 
 class Register(Op):
     head_end: Id | None = None
@@ -80,9 +83,8 @@ class Command(Op):
     command: CommandName
     effective_at: Moment | None = None
     expires_at: Moment | None = None
-    # For the record only. Being excluded, they do not tell a repeat from a conflict.
-    note: Any = Field(None, exclude=True)
-    sent_at: Any = Field(None, exclude=True)
+    note: Unread = None
+    sent_at: Unread = None
 
     @field_validator("command", mode="before")
     @classmethod
@@ -126,9 +128,9 @@ async def command(device: Device, op: Command, context: Context) -> None:
 @devices.op(when=(NEW, *KNOWN))
 async def cancel(device: Device, op: Cancel, context: Context) -> None:
     """Withdraw a command, even one yet to come. A request that is out cannot be recalled."""
-    target = await context.get(Activity, op.target)
+    target = await _find(op.target, context)
     if target is None:
-        await _cancel_ahead(op.target, context)
+        await _cancel_ahead(identity.normal(op.target), context)
     elif target.is_confirmed:
         raise Reject(f"{target.command} {target.id!r} was already carried out")
     elif target.state != "discarded":
@@ -205,9 +207,17 @@ def _way_back(target: Activity) -> str | None:
     }.get(target.state)
 
 
+async def _find(id: str, context: Context) -> Activity | None:
+    """A UUID names the same transaction in either case, and so the same command."""
+    for spelling in identity.spellings(id):
+        if found := await context.get(Activity, spelling):
+            return found
+    return None
+
+
 async def _as_seen(op: AboutActivity, context: Context) -> Activity:
     """A request that is late or repeated finds another revision, and does nothing."""
-    found = await context.get(Activity, op.activity)
+    found = await _find(op.activity, context)
     if found is None:
         raise Reject(f"the device has no command {op.activity!r}")
     if found.revision != op.revision:

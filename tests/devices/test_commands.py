@@ -118,6 +118,17 @@ def test_a_cancellation_of_no_known_command_calls_a_person_and_stands_once_they_
     assert (meter["c"]["reason"], meter.sent, meter.todos) == ("it was cancelled", [], [])
 
 
+@pytest.mark.parametrize("early", [False, True])
+@pytest.mark.parametrize(("asked", "named"), [(str.upper, str.lower), (str.lower, str.upper)])
+def test_a_cancellation_may_spell_a_uuid_in_the_other_case(meter, asked, named, early):
+    id = "3f2a9c1e-7b4d-4e8a-9f60-5d1c2b3a4e5f"
+    meter.register()
+    both = [command(asked(id), "remoteDisconnect"), {"op": "cancel", "target": named(id)}]
+    meter.send(*(reversed(both) if early else both))
+    [activity] = meter.record["activities"]
+    assert (activity["reason"], meter.sent, meter.todos) == ("it was cancelled", [], [])
+
+
 def test_an_answer_for_a_device_that_nobody_knows_is_kept(meter):
     meter.send({"op": "answer", "communicationId": "x", "status": "succeeded"})
     assert (meter.record["state"], meter.states("inbound")) == ("unregistered", ["unmatched"])

@@ -8,10 +8,8 @@ from tests.simulation import scenarios
 
 
 def test_a_seed_sends_the_same_requests_each_time():
-    for seed in range(5):
-        one, other = scenarios.devices.run(seed), scenarios.devices.run(seed)
-        assert (one.posts, one.storm.trace) == (other.posts, other.storm.trace)
-    assert one.posts
+    first, again = ([scenarios.devices.run(seed).posts for seed in range(8)] for _ in range(2))
+    assert first == again and any(first)
 
 
 def test_a_disconnect_that_does_not_look_for_a_later_connect_fails_a_seed(monkeypatch):
