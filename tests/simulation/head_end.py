@@ -55,7 +55,8 @@ def stream(device, random):
             meant.append({"op": "cancel", "target": random.choice([target] * 5 + ["none"])})
     sent = []
     for place, fields in enumerate(meant):
-        unreadable = fields.get("command") == OFF and random.random() < 0.15
+        correctable = fields.get("command") == OFF and not fields.keys() & MISSPELLINGS
+        unreadable = correctable and random.random() < 0.15
         sent.append({"meter" if unreadable else "deviceId": device, "id": f"c{place}", **fields})
         if random.random() < 0.1 and "deviceId" in (repeat := random.choice(sent)):
             sent.append(repeat)
