@@ -44,7 +44,7 @@ def _one_device(shell: Terminal, count: int) -> _Timings:
     ledger = tours.switchings("M-1", count // 10)
     yield "`run`: N / 10 commands at once for one device", shell.run(ledger).seconds
     shell.convoy("export", "devices")
-    _expect_carried_out(shell, count // 10)
+    _expect_carried_out(shell, (count // 10 + 1) // 2)  # a connect stops the disconnect before it
 
 
 def _expect_carried_out(shell: Terminal, count: int) -> None:

@@ -4,8 +4,6 @@ import asyncio
 import json
 from datetime import UTC, datetime, timedelta
 from itertools import combinations, pairwise
-from random import Random
-from unittest.mock import patch
 
 from convoy.core.stored import Acted, Blocked, Judged, Moved
 from convoy.core.view import KeyView
@@ -91,14 +89,7 @@ async def watch_and_operate(run):
         return await request(method, url, json=json, **options)
 
     run.world.http.request = noting
-    run.seeding = asyncio.create_task(seed_the_secrets(Random(run.random.random())))
     await asyncio.gather(operate(run), pause(run), correct_unreadables(run))
-
-
-async def seed_the_secrets(random):
-    """Until the run's loop closes. Communications' ids have a say in how a key is paged."""
-    with patch("secrets.token_hex", lambda size: random.randbytes(size).hex()):
-        await asyncio.Event().wait()
 
 
 async def operate(run):

@@ -102,9 +102,10 @@ class Simulation:
                         await instance.stop()
                 return run
 
-        # An action's id is stored, so it has a say in how a key's ids are split into pages.
+        # Ids are stored, so they have a say in how a key is split into pages.
+        tokens = patch("secrets.token_hex", lambda size=32: random.randbytes(size).hex())
         ids = patch("convoy.operate.actions.uuid4", lambda: UUID(int=random.getrandbits(128)))
-        with ids, _errors_to(abort), asyncio.Runner(loop_factory=lambda: loop):
+        with ids, tokens, _errors_to(abort), asyncio.Runner(loop_factory=lambda: loop):
             main = loop.create_task(play())
             try:
                 return loop.run_until_complete(main)
