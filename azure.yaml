@@ -4,3 +4,12 @@ services:
     project: .
     language: python
     host: function
+hooks:
+  # The app's code is the one list of its queues.
+  preprovision:
+    posix:
+      shell: sh
+      run: convoy queues --azd
+    windows:
+      shell: pwsh
+      run: convoy queues --azd

@@ -1,14 +1,10 @@
-"""The Azure Functions app: one blueprint for each kind of trigger."""
-
-from pathlib import Path
+"""The Azure Functions app. Convoy's own functions are in convoy/azure/triggers.py."""
 
 import azure.functions as func
 
-from convoy.host_check import require_ordered_host
-from functions import api, consumers, dead_letters, ledger_processor, monitor, stand_ins
-
-require_ordered_host(Path(__file__).parent)
+from functions import stand_ins
+from functions.workflows import convoy
 
 app = func.FunctionApp()
-for triggers in (ledger_processor, consumers, dead_letters, monitor, api, stand_ins):
-    app.register_functions(triggers.blueprint)
+app.register_functions(convoy.blueprint())
+app.register_functions(stand_ins.blueprint)

@@ -1,42 +1,92 @@
-"""`Convoy`: a set of workflows, and what the Functions triggers call."""
+"""`Convoy`: an app's workflows, and the functions that run them."""
 
 import os
-from collections.abc import Sequence
-from datetime import UTC
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import azure.functions as func
 
+from convoy.azure import DEFAULT_CONNECTION, connect
+from convoy.azure.host_check import require_fit_host
+from convoy.azure.host_json import HostJson, folder_of_app
+from convoy.azure.triggers import add_triggers
 from convoy.core.errors import Misconfigured
-from convoy.core.ledger import LEDGER_QUEUE, Delivery
+from convoy.core.ledger import LEDGER_QUEUE
 from convoy.core.workflow import Workflow
 from convoy.ports import Backend, current_backend
-from convoy.runtime.engine import Engine, Received
-from convoy.runtime.patience import pause_before_redelivery
+from convoy.runtime.deadline import Allowance
+from convoy.runtime.engine import Engine
+
+_PREFIX = re.compile(r"([a-z0-9][a-z0-9._-]{0,49})?")
+
+owners: WeakKeyDictionary[Callable[..., Any], "Convoy"] = WeakKeyDictionary()
+"""Whose blueprint each function is from. It is how commands and tests find an app's Convoy."""
 
 
 class Convoy:
-    connection = "ServiceBusConnection"
-    """The app setting, or the prefix of the settings, that names the Service Bus namespace."""
+    """`prefix` goes before the names of its queues on the broker, and changes nothing else.
+
+    `connection` is the app setting, or the stem of the settings, that names the namespace.
+    """
+
     ledger_queue = LEDGER_QUEUE
+    """As the engine's bus knows it, without the prefix."""
 
-    def __init__(self, workflows: Sequence[Workflow]) -> None:
+    def __init__(
+        self,
+        workflows: Sequence[Workflow] = (),
+        *,
+        prefix: str = "",
+        connection: str = DEFAULT_CONNECTION,
+    ) -> None:
         self.workflows = {workflow.name: workflow for workflow in workflows}
-        if not 0 < len(workflows) == len(self.workflows):
-            raise Misconfigured("Convoy needs at least one workflow, each with a name of its own")
-        self.queues = (LEDGER_QUEUE, *self.workflows)
+        if len(self.workflows) < len(workflows):
+            raise Misconfigured("Each of Convoy's workflows needs a name of its own")
+        if not _PREFIX.fullmatch(prefix):
+            raise Misconfigured(
+                f"{prefix!r} cannot start a queue's name: use a lower-case letter or a digit, then"
+                " up to 49 of those, hyphens, dots and underscores"
+            )
+        if not re.fullmatch(r"[\w.-]+", connection, re.ASCII):  # not shown: it may be a secret
+            raise Misconfigured("`connection` takes the name of a setting, and not its value")
+        self.prefix = prefix
+        self.connection = connection
 
-    async def process_ledger(self, message: func.ServiceBusMessage) -> None:
-        await self.engine().process_ledger(await _receive(message))
+    @property
+    def queues(self) -> tuple[str, ...]:
+        """Its own queues as the broker names them, the ledger first. Each has sessions."""
+        return tuple(self.prefix + name for name in (LEDGER_QUEUE, *self.workflows))
 
-    async def consume(self, queue: str, message: func.ServiceBusMessage) -> None:
-        await self.engine().consume(queue, await _receive(message))
+    @property
+    def rule_seconds(self) -> float:
+        """The longest that a rule may take."""
+        return max(it.rule_time_limit for it in self.workflows.values()).total_seconds()
 
-    async def drain(self, queue: str, message: func.ServiceBusMessage) -> None:
-        await self.engine().drain(queue, await _receive(message))
+    def blueprint(self, root: Path | None = None) -> func.Blueprint:
+        """All of Convoy's functions, for `app.register_functions`.
 
-    async def monitor(self) -> None:
-        await self.engine().monitor()
+        Raises `Misconfigured` if host.json would break a guarantee. That is the one in `root`, or
+        else the nearest above the caller's file.
+        """
+        from convoy.azure.http_triggers import add_http_triggers  # the API imports this module
+
+        if not self.workflows:
+            raise Misconfigured("Convoy needs at least one workflow")
+        root = root or folder_of_app(Path(sys._getframe(1).f_code.co_filename))
+        host = HostJson.read(root, os.environ)
+        require_fit_host(host, self.rule_seconds)
+        blueprint = func.Blueprint()
+        add_triggers(blueprint, self, Allowance.within(host.function_timeout, self.rule_seconds))
+        add_http_triggers(blueprint, self)
+        alone = func.FunctionApp()  # a blueprint does not list its functions
+        alone.register_functions(blueprint)
+        owners.update((function.get_user_function(), self) for function in alone.get_functions())
+        return blueprint
 
     def engine(self, backend: Backend | None = None) -> Engine:
         """This app's engine on a back end: by default the host's, which is Azure if none is set."""
@@ -46,25 +96,16 @@ class Convoy:
             engine = backend.engines[self] = Engine([*self.workflows.values()], backend)
         return engine
 
+    def connect(self, settings: Mapping[str, str]) -> Backend:
+        """The namespace and the table that the settings name for this app."""
+        if self.prefix and not settings.get("CONVOY_TABLE", "").strip():
+            # Keys carry no prefix, so two apps that took the default table would mix theirs.
+            raise Misconfigured(
+                "An app whose queues have a prefix must name its table. Set CONVOY_TABLE to one"
+                " that no other app uses, or to `convoy` if its data is already there."
+            )
+        return connect(settings, connection=self.connection)
+
     @cached_property
     def _azure(self) -> Backend:
-        from convoy.azure import connect  # the SDKs take longer to import than all the rest
-
-        return connect(os.environ)
-
-
-async def _receive(message: func.ServiceBusMessage) -> Received:
-    deliveries = message.delivery_count or 1
-    await pause_before_redelivery(deliveries)
-    enqueued = message.enqueued_time_utc
-    assert enqueued is not None
-    delivery = Delivery(
-        message.get_body(),
-        message.message_id or "",
-        message.session_id or "",
-        message.sequence_number or 0,
-        enqueued.replace(tzinfo=enqueued.tzinfo or UTC).timestamp(),  # the host omits the zone
-        message.reply_to,
-        message.correlation_id,
-    )
-    return Received(delivery, deliveries, message.application_properties or {})
+        return self.connect(os.environ)

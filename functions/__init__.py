@@ -1,1 +1,1 @@
-"""The app: thin triggers, and the business rules that they run."""
+"""The app's own code: its workflows and their rules."""

@@ -1,4 +1,4 @@
-"""The app's workflows. Each has a queue of its name, and gets its triggers from this list."""
+"""The app's workflows. Their queues and their functions all follow from this list."""
 
 import os
 

@@ -2,8 +2,13 @@
 // Lists are comma-separated text, so that `azd env set` can give them.
 targetScope = 'subscription'
 
-@description('Each workflow by name, which is also the name of its queue, and "true" to deploy it.')
-param workflows object
+// The hook in azure.yaml reads these two from the app's code. Without defaults, `azd up` would ask
+// for them before it ran the hook.
+@description('The queues that the app reads, the ledger first.')
+param queues string = ''
+
+@description('The name of the app\'s Service Bus connection.')
+param connection string = 'ServiceBusConnection'
 
 @description('Settings of the app\'s own. Empty ones are left out.')
 param settings object = {}
@@ -77,11 +82,9 @@ func given(values object) array => filter(items(values), item => !empty(item.val
 var suffix = uniqueString(subscription().id, environmentName, location)
 var tags = { 'azd-env-name': environmentName }
 
-var ledgerQueue = 'ledger'
+var sessionQueues = entries(queues)
 var reportQueue = 'reports'
 var table = 'convoy'
-var workflowQueues = map(filter(items(workflows), item => toLower(item.value) == 'true'), item => item.key)
-var sessionQueues = concat([ledgerQueue], workflowQueues)
 var topics = union(map(given(topicSettings), item => item.value), [])
 
 resource group 'Microsoft.Resources/resourceGroups@2022-09-01' = {
@@ -133,7 +136,7 @@ module access 'modules/access.bicep' = {
     eventReaders: entries(eventReaders)
     secretWriters: entries(deployer)
     namespaceName: bus.outputs.name
-    ledgerQueue: ledgerQueue
+    ledgerQueue: sessionQueues[0]
     sessionQueues: sessionQueues
     replyQueues: entries(replyQueues)
     reportQueue: reportQueue
@@ -156,6 +159,7 @@ module app 'modules/app.bicep' = {
     tags: tags
     pythonVersion: pythonVersion
     maxInstances: maxInstances
+    connection: connection
     identityId: identity.outputs.id
     clientId: identity.outputs.clientId
     hostAccountName: storage.outputs.hostAccount
@@ -167,7 +171,7 @@ module app 'modules/app.bicep' = {
       toObject(concat(given(settings), given(topicSettings)), item => item.key, item => item.value),
       retentionDays > 0 ? { CONVOY_RETENTION_DAYS: string(retentionDays) } : {},
       {
-        ServiceBusConnection__fullyQualifiedNamespace: bus.outputs.host
+        '${connection}__fullyQualifiedNamespace': bus.outputs.host
         TablesConnection__tableServiceUri: storage.outputs.tablesUrl
         CONVOY_TABLE: table
         CONVOY_REPLY_QUEUES: join(entries(replyQueues), ',')
@@ -200,5 +204,6 @@ output CONVOY_URL string = app.outputs.url
 // Named as the settings that `convoy --azure` reads.
 output ServiceBusConnection__fullyQualifiedNamespace string = bus.outputs.host
 output TablesConnection__tableServiceUri string = storage.outputs.tablesUrl
+output CONVOY_TABLE string = table
 output CONVOY_REPLY_QUEUES string = join(entries(replyQueues), ',')
 output CONVOY_REPORT_QUEUE string = reportQueue

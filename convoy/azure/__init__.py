@@ -1,4 +1,4 @@
-"""The ports on Azure Service Bus and Table Storage.
+"""Convoy on Azure: its functions, the check of their host, and the ports on Microsoft's SDKs.
 
 Importing this package is cheap: the SDKs load when a connection is asked for.
 """
@@ -13,11 +13,16 @@ from convoy.ports import Backend
 if TYPE_CHECKING:
     from azure.core.credentials_async import AsyncTokenCredential
 
-__all__ = ["close", "connect", "connected"]
+__all__ = ["DEFAULT_CONNECTION", "close", "connect", "connected"]
+
+DEFAULT_CONNECTION = "ServiceBusConnection"
 
 
 def connect(
-    settings: Mapping[str, str], credential: "AsyncTokenCredential | None" = None
+    settings: Mapping[str, str],
+    credential: "AsyncTokenCredential | None" = None,
+    *,
+    connection: str = DEFAULT_CONNECTION,
 ) -> Backend:
     """The services that `settings` name. Nothing touches the network until the first call.
 
@@ -28,7 +33,8 @@ def connect(
     from convoy.azure.store import AzureStore
     from convoy.runtime.http import WebClient
 
-    bus, store = AzureBus(settings, credential), AzureStore(settings, credential)
+    bus = AzureBus(settings, credential, connection=connection)
+    store = AzureStore(settings, credential)
     return Backend(bus, store, WebClient(), time.time, settings)
 
 

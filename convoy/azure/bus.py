@@ -14,7 +14,7 @@ from azure.servicebus import ServiceBusMessage
 from azure.servicebus.aio import ServiceBusClient
 from azure.servicebus.aio.management import ServiceBusAdministrationClient
 
-from convoy.azure import failures
+from convoy.azure import DEFAULT_CONNECTION, failures
 from convoy.azure.connection import HTTP_OPTIONS, Connection
 from convoy.azure.lane import Lane, fits
 from convoy.core.errors import Misconfigured, TooLarge, Unavailable
@@ -39,12 +39,11 @@ class AzureBus:
         settings: Mapping[str, str],
         credential: AsyncTokenCredential | None = None,
         *,
+        connection: str = DEFAULT_CONNECTION,
         deadline: float = 30,
         **client_options: Any,
     ) -> None:
-        self._connection = Connection(
-            settings, "ServiceBusConnection", "fullyQualifiedNamespace", credential
-        )
+        self._connection = Connection(settings, connection, "fullyQualifiedNamespace", credential)
         self._deadline = deadline
         self._client_options = client_options
         self._lanes: dict[str, Lane] = {}

@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import cache, partial
 from inspect import isawaitable
 from math import inf
+from pathlib import Path
 from typing import Any, Final, Self
 from urllib.parse import parse_qsl, urlsplit
 
@@ -13,14 +15,13 @@ from azure.functions.timer import TimerRequest
 
 from convoy.core.errors import Misconfigured
 from convoy.local.bus import DEAD, LocalBus
+from convoy.local.function import Function
 from convoy.local.host_options import HostOptions
-from convoy.local.listener import Listener, Receiver, logger
-from convoy.local.loader import App, Function
+from convoy.local.listener import Listener, OnFailure, Receiver, logger
+from convoy.local.loader import App
 from convoy.local.routes import Route
-from convoy.local.schedule import Schedule
 from convoy.ports import Backend, current_backend
 
-_TRIGGERS: Final = ("serviceBusTrigger", "timerTrigger", "httpTrigger")
 _TAKEOVER_SECONDS: Final = 0.05  # between tries to take over from another process
 
 
@@ -28,7 +29,8 @@ class Host:
     """Several can share a broker. Give `timers` to one alone, as Azure's lease would.
 
     `idle_timeouts` makes an empty session hold its slot for `sessionIdleTimeout`, as on Azure.
-    `receiver` stands between the triggers and the broker.
+    `receiver` stands between the triggers and the broker, and `on_failure` hears of each message
+    that a function fails on.
     """
 
     def __init__(
@@ -40,21 +42,19 @@ class Host:
         timers: bool = True,
         idle_timeouts: bool = False,
         receiver: Receiver | None = None,
+        on_failure: OnFailure | None = None,
     ) -> None:
         self.app = app
         self.broker = broker
         self.backend = backend
         self._options = HostOptions.read(app.host_json)
         self.listeners = [
-            self._listener(function, receiver or broker, idle_timeouts)
+            self._listener(function, receiver or broker, idle_timeouts, on_failure)
             for function in app.triggered_by("serviceBusTrigger")
-            if "queueName" in function.trigger
         ]
-        self._timers = [
-            (function, Schedule(app.resolve(function.trigger["schedule"])))
-            for function in app.triggered_by("timerTrigger")
-            if timers
-        ]
+        self._timers = app.triggered_by("timerTrigger") if timers else []
+        for function in self._timers:
+            function.next_run(app.settings, 0)  # a bad schedule is refused here, not as it runs
         # The real host takes the first route that fits, by function name, not the most specific.
         by_name = sorted(app.triggered_by("httpTrigger"), key=lambda f: f.name.lower())
         self._routes = [Route(self._options.route_prefix, function) for function in by_name]
@@ -67,9 +67,8 @@ class Host:
 
         Cancelling this is a crash: its locks are left to lapse.
         """
-        for function in self.app.functions:
-            if function.trigger["type"] not in _TRIGGERS or "topicName" in function.trigger:
-                logger.warning("The embedded host has no trigger for %s.", function.name)
+        if passed_over := [f"{function.name} ({why})" for function, why in self.app.passed_over]:
+            _warn_once(self.app.root, f"The embedded host passes over {', '.join(passed_over)}.")
         try:
             while not self.broker.try_hosting():
                 await asyncio.sleep(_TAKEOVER_SECONDS)
@@ -77,8 +76,8 @@ class Host:
                 token = current_backend.set(self.backend)
                 for listener in self.listeners:
                     tasks.create_task(listener.run())
-                for function, schedule in self._timers:
-                    tasks.create_task(self._keep_schedule(function, schedule))
+                for function in self._timers:
+                    tasks.create_task(self._keep_schedule(function))
                 current_backend.reset(token)
                 await asyncio.Event().wait()
         except Exception as error:
@@ -157,7 +156,13 @@ class Host:
             return response
         return func.HttpResponse(response, status_code=204 if response is None else 200)
 
-    def _listener(self, function: Function, receiver: Receiver, idle_timeouts: bool) -> Listener:
+    def _listener(
+        self,
+        function: Function,
+        receiver: Receiver,
+        idle_timeouts: bool,
+        on_failure: OnFailure | None,
+    ) -> Listener:
         path = queue_path(self.app, function)
         queue = self.broker.queues.get(path.removesuffix(DEAD))
         if queue is None:
@@ -165,8 +170,6 @@ class Host:
         sessions = queue.sessions and not path.endswith(DEAD)
         if bool(function.trigger.get("isSessionsEnabled")) != sessions:
             raise Misconfigured(f"{function.name} needs is_sessions_enabled={sessions} for {path}.")
-        if str(function.trigger.get("cardinality")).lower() == "many":
-            raise Misconfigured(f"{function.name} takes batches, which the embedded host lacks.")
         return Listener(
             function,
             path,
@@ -175,6 +178,7 @@ class Host:
             self._options,
             lock_seconds=queue.lock_seconds,
             idle_timeouts=idle_timeouts,
+            on_failure=on_failure,
         )
 
     async def _until_idle(self, horizon_seconds: float) -> None:
@@ -190,16 +194,16 @@ class Host:
             else:
                 return
 
-    async def _keep_schedule(self, function: Function, schedule: Schedule) -> None:
-        clock = self.backend.clock
-        due = clock() if function.trigger.get("runOnStartup") else schedule.after(clock())
+    async def _keep_schedule(self, function: Function) -> None:
+        clock, after = self.backend.clock, partial(function.next_run, self.app.settings)
+        due = clock() if function.trigger.get("runOnStartup") else after(clock())
         while due < inf:
             await asyncio.sleep(due - clock())
             try:
                 await self.fire_timers(function.name)
             except Exception:
                 logger.exception("%s failed.", function.name)
-            due = schedule.after(max(due, clock()))
+            due = after(max(due, clock()))
 
     async def _invoke(self, function: Function, argument: object) -> Any:
         limit = self._options.function_timeout
@@ -214,5 +218,10 @@ class Host:
 
 def queue_path(app: App, function: Function) -> str:
     """The queue, or dead-letter queue, that a Service Bus trigger reads."""
-    path = app.resolve(function.trigger["queueName"])
-    return path[: -len(DEAD)] + DEAD if path.lower().endswith(DEAD) else path
+    return function.queue_path(app.settings) or ""
+
+
+@cache
+def _warn_once(app: Path, text: str) -> None:
+    """A command or a test may start several hosts for one app."""
+    logger.warning(text)

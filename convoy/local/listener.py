@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from inspect import isawaitable
@@ -11,8 +12,8 @@ from typing import Final, Protocol
 from azure.functions.servicebus import ServiceBusMessage
 
 from convoy.core.errors import Interrupted
+from convoy.local.function import Function
 from convoy.local.host_options import HostOptions
-from convoy.local.loader import Function
 from convoy.local.sessions import Delivery, Lock, LockLost, Waiters
 from convoy.ports import Clock
 
@@ -20,6 +21,8 @@ logger = logging.getLogger("convoy.host")
 
 _UNIX_EPOCH: Final = datetime(1970, 1, 1)  # noqa: DTZ001 - the real host's times are naive too
 _LONGEST_PAUSE: Final = 30
+
+OnFailure = Callable[[Function, Delivery, Exception], None]
 
 
 class Receiver(Protocol):
@@ -60,6 +63,7 @@ class Listener:
         *,
         lock_seconds: float,
         idle_timeouts: bool,
+        on_failure: OnFailure | None = None,
     ) -> None:
         self.function = function
         self.path = path
@@ -70,6 +74,7 @@ class Listener:
         """Woken when `running` falls to zero."""
         self.held: dict[Lock, _Slot] = {}
         self._receiver = receiver
+        self._on_failure = on_failure
         self._clock = clock
         self._options = options
         self._argument: str = function.trigger["name"]
@@ -113,11 +118,11 @@ class Listener:
             slot.renew_until = self._clock() + self._options.max_renewal
             try:
                 while delivery := await receiver.receive(lock, self._idle_wait):
-                    if await self._invoke(slot, delivery):
+                    if (failure := await self._invoke(slot, delivery)) is None:
                         await receiver.complete(delivery)
                         self.completed += 1
                     else:
-                        await self._abandon(delivery)
+                        await self._abandon(delivery, failure)
                     if not self._sessions:
                         break
             except LockLost:
@@ -131,21 +136,22 @@ class Listener:
             del self.held[lock]
             self._accepting += 1
 
-    async def _invoke(self, slot: _Slot, delivery: Delivery) -> bool:
+    async def _invoke(self, slot: _Slot, delivery: Delivery) -> Exception | None:
+        """Returns what it failed with, if it did."""
         slot.deadline = self._clock() + self._options.function_timeout
         self.running += 1
         try:
             result = self.function.handler(**{self._argument: as_trigger_message(delivery)})
             if result is not None and isawaitable(result):
                 await result
-        except Exception:
+        except Exception as error:
             logger.exception("%s failed.", self.function.name)
-            return False
+            return error
         except asyncio.CancelledError:
             if slot.task.cancelling() > slot.timed_out:  # the whole host is being stopped
                 raise
             logger.error("%s was cancelled, or ran past functionTimeout.", self.function.name)
-            return False
+            return TimeoutError("it was cancelled, or ran past functionTimeout")
         finally:
             self.running -= 1
             if not self.running:
@@ -153,10 +159,12 @@ class Listener:
             if slot.timed_out:
                 slot.task.uncancel()
             slot.deadline, slot.timed_out = inf, False
-        return True
+        return None
 
-    async def _abandon(self, delivery: Delivery) -> None:
+    async def _abandon(self, delivery: Delivery, failure: Exception) -> None:
         self.failed += 1
+        if self._on_failure:
+            self._on_failure(self.function, delivery, failure)
         # The real host does not pause, but its round trips keep it from spinning.
         await asyncio.sleep(min(0.01 * 2 ** min(delivery.delivery_count, 20), _LONGEST_PAUSE))
         await self._receiver.abandon(delivery)

@@ -5,9 +5,9 @@ from typing import Final
 from urllib.parse import unquote
 
 from convoy.core.errors import Misconfigured
-from convoy.local.loader import Function
+from convoy.local.function import Function
 
-_PARAMETER: Final = re.compile(r"\{(\**)(\w+)(?::(\w+))?(\??)\}")
+_PARAMETER: Final = re.compile(r"\{(\**)([A-Za-z_]\w*)(?::(\w+))?(\??)\}")
 _CONSTRAINTS: Final = {None: "[^/]+", "int": r"-?\d+", "long": r"-?\d+", "alpha": "[a-z]+"}
 
 
@@ -32,10 +32,7 @@ class Route:
             return "/" + re.escape(text)
         parameter = _PARAMETER.fullmatch(text)
         if not parameter or parameter[3] not in _CONSTRAINTS:
-            raise Misconfigured(
-                f"The embedded host cannot read {text} in the route of {self.function.name}."
-                " It knows {name}, {name?}, {name:int}, {name:alpha} and {*name}."
-            )
+            raise Misconfigured(f"{text} in its route")
         rest, name, constraint, optional = parameter.groups()
         pattern = f"/(?P<{name}>{'.*' if rest else _CONSTRAINTS[constraint]})"
         return f"(?:{pattern})?" if rest or optional else pattern

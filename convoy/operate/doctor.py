@@ -1,20 +1,22 @@
 """Checks for whatever would break a guarantee. Each finding names the setting and the fix."""
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from math import inf
 
-from convoy.core.errors import ConvoyError, Interrupted
+from convoy.azure.host_check import Finding
+from convoy.core.errors import ConvoyError, Interrupted, Misconfigured
 from convoy.core.jsontext import show
 from convoy.core.machine import entity_name
 from convoy.core.state import KeyState
 from convoy.core.stored import HELD
 from convoy.core.waiting import Reason
 from convoy.core.workflow import Workflow
-from convoy.host_check import Finding
 from convoy.local.bus import DEAD
-from convoy.local.host import queue_path
+from convoy.local.function import Function
 from convoy.local.loader import App
-from convoy.ports import QueueOptions
+from convoy.local.routes import Route
+from convoy.ports import Backend, QueueOptions
 from convoy.runtime.engine import Engine
 
 _ENOUGH_DELIVERIES = 100
@@ -26,35 +28,38 @@ _INDEXES: tuple[Reason, ...] = ("due", "parked", "todo")
 
 def check_settings(app: App) -> Iterator[Finding]:
     """Beyond those that the engine and its back end refuse to start with."""
-    on = {name.lower() for name, value in app.settings.items() if value.lower() in ("1", "true")}
     for function in app.functions:
-        switch = f"AzureWebJobs.{function.name}.Disabled"
-        if {switch.lower(), switch.lower().replace(".", "_")} & on:
+        if function.is_disabled(app.settings):
+            switch = f"AzureWebJobs.{function.name}.Disabled"
             yield Finding(False, f"{switch} switches that function off. Remove the setting.")
 
 
 def check_triggers(app: App) -> Iterator[Finding]:
-    functions = [f for f in app.triggered_by("serviceBusTrigger") if "queueName" in f.trigger]
-    for path in (queue + end for queue in app.convoy.queues for end in ("", DEAD)):
-        readers = [function for function in functions if queue_path(app, function) == path]
-        if len(readers) != 1:
-            text = f"{len(readers)} functions read {path}. Register one in function_app.py."
-            yield Finding(True, text)
-        for function in readers:
-            trigger, name, sessions = function.trigger, function.name, not path.endswith(DEAD)
-            if bool(trigger.get("isSessionsEnabled")) != sessions:
-                yield Finding(True, f"{name} needs is_sessions_enabled={sessions}.")
-            if str(trigger.get("cardinality")).lower() == "many":
-                yield Finding(True, f"{name} takes batches. Remove its cardinality.")
-            if str(trigger.get("dataType")).lower() != "binary":
-                yield Finding(True, f'{name} would get altered bodies. Set data_type="binary".')
-    if not app.triggered_by("timerTrigger"):
-        yield Finding(True, "No timer runs the monitor batch. Register it in function_app.py.")
+    """The app's own functions that would take what is meant for Convoy's."""
+    everyone = [*app.functions, *(function for function, _ in app.passed_over)]
+    for function in everyone:
+        if not function.owner and not function.is_disabled(app.settings):
+            with suppress(Misconfigured):  # a trigger that cannot be read here cannot be judged
+                yield from _clashes(function, app)
 
 
-async def check_queues(engine: Engine) -> AsyncIterator[Finding]:
-    bus, settings = engine.backend.bus, engine.settings
-    for queue in sorted(settings.own_queues):
+def _clashes(function: Function, app: App) -> Iterator[Finding]:
+    name, trigger = function.name, function.trigger
+    queue = (function.queue_path(app.settings) or "").removesuffix(DEAD).lower()
+    if queue in app.convoy.queues and trigger.get("connection") == app.convoy.connection:
+        fix = "Give Convoy's queues names of their own, with Convoy(..., prefix=...)"
+        yield Finding(True, f"{name} reads {queue!r} too, and would take its messages. {fix}.")
+    # The host gives a request to the first route that fits, by function name.
+    if trigger["type"] == "httpTrigger" and name.lower() < "operator_api":
+        route = Route("", function)
+        if any(route.match("GET", path) is not None for path in ("/convoy/status", "/console")):
+            fix = "Narrow its route, or give it a name that sorts after operator_console"
+            yield Finding(False, f"{name} takes requests for Convoy's API or console. {fix}.")
+
+
+async def check_queues(app: App, backend: Backend) -> AsyncIterator[Finding]:
+    bus, settings = backend.bus, app.convoy.engine(backend).settings
+    for queue in sorted(app.convoy.queues):
         options = await bus.options(queue)
         if options is None:
             yield Finding(True, f"There is no queue {queue!r}. Create it, with sessions.")

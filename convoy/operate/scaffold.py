@@ -1,155 +1,169 @@
-"""`convoy init`: an app of the user's own, made from the bundled app's triggers and infrastructure.
+"""`convoy init`: a new app, or what an existing one lacks. It never changes a file that is there.
 
-Convoy is on no package index, so the app carries the engine beside `function_app.py`, where Azure's
-remote build needs nothing to find it. `starter/` holds only what the bundled app cannot give.
+The options and the infrastructure are the bundled app's. `starter/` holds what that cannot give.
 """
 
 import json
 import os
 import re
-import runpy
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
-from hashlib import sha256
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-from convoy import __version__
 from convoy.core.errors import ConvoyError, Unavailable
 from convoy.local.database import is_out_of_room
-from convoy.local.loader import find_app
+from convoy.operate import wheel
+from convoy.operate.wheel import Files
 
-Files = dict[str, bytes]
-
-_ENGINE = Path(__file__).resolve().parents[1]
-_STARTER = _ENGINE / "operate/starter"
-_WORKFLOW = "tickets"
-_SHARED = ("functions/*.py", "infra/**/*", "host.json", "azure.yaml", ".funcignore")
+_STARTER = wheel.PACKAGE / "operate/starter"
 _ENGINE_SETTINGS = ("FUNCTIONS_", "AzureWebJobs", "ServiceBus", "Tables", "CONVOY_")
-_MANIFEST = "vendored.json"
-_YOURS = b"# Convoy's needs are above, and `convoy init --refresh` rewrites them. Yours go below.\n"
+_EXAMPLE = ("functions/", "samples/", "tests/")
+_DEPLOYMENT = ("infra/", "azure.yaml")
+# An existing app is better off without these: .funcignore would leave out its own modules.
+_NEW_APPS_ONLY = (".funcignore", "README.md", "pyproject.toml")
 
 
-def create(folder: Path) -> None:
-    """Write a new app into `folder`. If any of its files is there already, write nothing."""
+class Outcome(NamedTuple):
+    written: list[str]
+    lines_to_add: dict[str, list[str]]
+    """By file, for those that were there already."""
+
+
+def create(folder: Path) -> Outcome:
     with _writing(folder):
-        files = _app(_bundled_app())
-        folders = {parent for name in files for parent in Path(name).parents}
-        taken = [name for name in ("convoy", *files) if os.path.lexists(folder / name)]
-        taken += [str(name) for name in folders if (folder / name).is_file()]
-        if taken:
-            raise ConvoyError(
-                f"Nothing was written, so as not to overwrite {_some(folder, taken)}. Choose"
-                " another folder, or use --refresh to update an app's copy of the engine."
-            )
-        try:
-            _write(folder, files)
-            _write(folder / "convoy", _engine())
-        except OSError:  # half an app would be in the way of the next try
-            shutil.rmtree(folder / "convoy", ignore_errors=True)
-            for name in files:
-                (folder / name).unlink(missing_ok=True)
-            raise
+        for name in ("convoy", "convoy.py"):
+            if os.path.lexists(folder / name):
+                raise ConvoyError(
+                    f"Nothing was written, as Python would import {folder / name} in place of the"
+                    " library. Remove or rename it."
+                )
+        files = _missing(folder, _starter())
+        pins = []
+        if not wheel.PIN.search(_text(folder / "requirements.txt")):
+            name, packed = wheel.build()
+            files |= _absent(folder, {name: packed, "requirements.txt": f"./{name}\n".encode()})
+            if "requirements.txt" not in files:
+                pins.append(f"./{name}")
+        for parent in {folder / parent for name in files for parent in Path(name).parents}:
+            if os.path.lexists(parent) and not parent.is_dir():
+                raise ConvoyError(f"Nothing was written, as {parent} is not a folder.")
+        _write_all(folder, files)
+        lines = {"requirements.txt": pins, **_lines_to_add(folder, files)}
+        return Outcome(sorted(files), {name: some for name, some in lines.items() if some})
 
 
-def refresh(folder: Path) -> None:
-    """Replace an app's copy of the engine, and its requirements, with those of this Convoy."""
+def refresh(folder: Path) -> str:
+    """Pin the running Convoy in place of the app's wheel, and return the new one's name."""
     with _writing(folder):
-        needs = (_bundled_app() / "requirements.txt").read_bytes()
-        copy, requirements = folder / "convoy", folder / "requirements.txt"
-        listed = requirements.read_bytes() if requirements.is_file() else b""
-        _, line, yours = listed.partition(_YOURS.strip())
-        if not line:
+        requirements = folder / "requirements.txt"
+        if not (pin := wheel.PIN.search(listed := _text(requirements))):
             raise ConvoyError(
-                f"{folder} is not an app that `convoy init` made, or its requirements.txt has lost"
-                f" this line: {_YOURS.decode().strip()}"
+                f"{requirements} names no wheel of Convoy's. `convoy init` makes one, and prints"
+                " the line to add."
             )
-        if edited := _edited(copy):
-            raise ConvoyError(
-                f"Nothing was written, as changes to {_some(copy, edited)} would be lost."
-                f" Move {copy} aside, and refresh again."
-            )
+        name, packed = wheel.build()
+        old = pin[0].decode()
+        new = old.removesuffix(Path(old).name) + name
+        files = {new: packed, requirements.name: listed.replace(pin[0], new.encode())}
         with TemporaryDirectory(dir=folder) as draft:  # a full disk must leave the old ones whole
-            _write(Path(draft), {requirements.name: needs + line + yours})
-            _write(Path(draft, copy.name), _engine())
-            if copy.exists():
-                shutil.rmtree(copy)
-            for target in (copy, requirements):
-                Path(draft, target.name).replace(target)
+            for target, data in files.items():
+                Path(draft, Path(target).name).write_bytes(data)
+            for target in files:
+                Path(draft, Path(target).name).replace(folder / target)
+        if old != new and (folder / old).resolve().is_relative_to(folder.resolve()):
+            (folder / old).unlink(missing_ok=True)  # one that lies elsewhere may serve other apps
+        return name
 
 
-def _bundled_app() -> Path:
-    if not _STARTER.is_dir():
-        raise ConvoyError(
-            f"{_ENGINE} is an app's copy of the engine, which cannot make or refresh an app."
-            " Use the `convoy` command of an installed Convoy."
-        )
-    return find_app(_ENGINE)
+def _starter() -> Files:
+    """A whole app but for its engine."""
+    bundled = wheel.bundled_app()
+    shared = (*_DEPLOYMENT, "host.json", ".funcignore")
+    files = {name: data for name, data in bundled.items() if name.startswith(shared)}
+    files |= {name.removesuffix(".in"): it for name, it in wheel.read(_STARTER, "**/*.in").items()}
 
-
-def _app(bundled: Path) -> Files:
-    """The bundled app, with the starter's workflow in place of its own and their stand-ins."""
-    files = _read(bundled, *_SHARED)
-    del files["functions/stand_ins.py"]
-    entry_point = (bundled / "function_app.py").read_bytes()
-    files["function_app.py"] = re.sub(rb",\s*stand_ins\b", b"", entry_point)
-    files["requirements.txt"] = (bundled / "requirements.txt").read_bytes() + _YOURS
-    files |= {name.removesuffix(".in"): data for name, data in _read(_STARTER, "**/*.in").items()}
-
-    settings = json.loads((bundled / "local.settings.sample.json").read_bytes())
+    settings = json.loads(bundled["local.settings.sample.json"])
     values = settings["Values"].items()
     settings["Values"] = {name: it for name, it in values if name.startswith(_ENGINE_SETTINGS)}
     files["local.settings.sample.json"] = _json(settings)
 
     deployment = json.loads(files["infra/main.parameters.json"])
-    deployment["parameters"]["workflows"]["value"] = {_WORKFLOW: "true"}
     for name in ("settings", "vaultSettings", "topicSettings"):
         deployment["parameters"][name]["value"] = {}
-    files["infra/main.parameters.json"] = _json(deployment)
-
-    with TemporaryDirectory() as draft:
-        _write(Path(draft), files)
-        emulator = runpy.run_path(f"{draft}/infra/local/configure.py")["configuration"]()
-    return files | {"infra/local/Config.json": _json(emulator)}
+    return files | {"infra/main.parameters.json": _json(deployment)}
 
 
-def _engine() -> Files:
-    """This package without its apps, and a manifest by which `refresh` can tell an edit."""
-    files = {
-        name: data
-        for name, data in _read(_ENGINE, "**/*").items()
-        if not name.startswith(("_app/", "operate/starter/"))
-    }
-    digests = {name: _digest(data) for name, data in files.items()}
-    return files | {_MANIFEST: _json({"version": __version__, "files": digests})}
+def _missing(folder: Path, files: Files) -> Files:
+    """The example and the deployment each come whole, or not at all."""
+    unwanted: list[str] = []
+    if _has_any(folder, "function_app.py"):
+        unwanted += _NEW_APPS_ONLY
+    if _registers_convoy(folder) or _has_any(
+        folder, "functions.py", "functions/workflows.py", "functions/tickets.py"
+    ):
+        unwanted += _EXAMPLE
+    if _has_any(folder, *_DEPLOYMENT):
+        unwanted += _DEPLOYMENT
+    wanted = {name: data for name, data in files.items() if not name.startswith(tuple(unwanted))}
+    return _absent(folder, wanted)
 
 
-def _edited(copy: Path) -> list[str]:
-    files = _read(copy, "**/*")
+def _lines_to_add(folder: Path, written: Files) -> dict[str, list[str]]:
+    lines: dict[str, list[str]] = {}
+    if not _registers_convoy(folder):
+        found = re.search(
+            rb"(?m)^(\w+) *=.*(FunctionApp|DFApp)\(", _text(folder / "function_app.py")
+        )
+        lines["function_app.py"] = [
+            "from functions.workflows import convoy"
+            if "functions/workflows.py" in written
+            else "convoy = Convoy([...])  # from convoy import Convoy, and list your workflows",
+            f"{found[1].decode() if found else 'app'}.register_functions(convoy.blueprint())",
+        ]
+    # The embedded runtime's data must be neither committed nor deployed.
+    for name in (".gitignore", ".funcignore"):
+        if not re.search(rb"(?m)^(/?\.convoy/?|/?\.?\*)\s*$", _text(folder / name)):
+            lines[name] = [".convoy/"]
+    uploads = _text(folder / ".funcignore")
+    if re.search(rb"(?m)^(/?\*|\*\.whl)\s*$", uploads) and not re.search(rb"(?m)^!.*whl", uploads):
+        lines.setdefault(".funcignore", []).append("!/*.whl")
+    return lines
+
+
+def _registers_convoy(folder: Path) -> bool:
+    return b".blueprint()" in _text(folder / "function_app.py")
+
+
+def _has_any(folder: Path, *names: str) -> bool:
+    return any(os.path.lexists(folder / name) for name in names)
+
+
+def _absent(folder: Path, files: Files) -> Files:
+    return {name: data for name, data in files.items() if not _has_any(folder, name)}
+
+
+def _text(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
+
+
+def _write_all(folder: Path, files: Files) -> None:
+    """Or none: the next try would take half an app for an existing one."""
+    made: list[Path] = []
     try:
-        digests = json.loads(files.pop(_MANIFEST))["files"]
-    except (KeyError, ValueError):
-        digests = {}
-    return [name for name, data in files.items() if digests.get(name) != _digest(data)]
-
-
-def _digest(data: bytes) -> str:
-    return sha256(data.replace(b"\r\n", b"\n")).hexdigest()  # Git may convert line endings
-
-
-def _read(root: Path, *patterns: str) -> Files:
-    paths = sorted(path for pattern in patterns for path in root.glob(pattern) if path.is_file())
-    named = {path.relative_to(root).as_posix(): path for path in paths}
-    litter = re.compile(r"__pycache__/|(^|/)\.[^/]+/|\.DS_Store$|local\.settings\.json$")
-    return {name: path.read_bytes() for name, path in named.items() if not litter.search(name)}
-
-
-def _write(root: Path, files: Files) -> None:
-    for name, data in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        with (root / name).open("xb") as file:
-            file.write(data)
+        for name, data in files.items():
+            path = folder / name
+            made += [parent for parent in reversed(path.parents) if not parent.exists()]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("xb") as file:
+                made.append(path)
+                file.write(data)
+    except OSError:
+        for path in reversed(made):
+            with suppress(OSError):
+                path.rmdir() if path.is_dir() else path.unlink()
+        raise
 
 
 @contextmanager
@@ -163,8 +177,3 @@ def _writing(folder: Path) -> Iterator[None]:
 
 def _json(document: object) -> bytes:
     return json.dumps(document, indent=2).encode() + b"\n"
-
-
-def _some(root: Path, names: list[str]) -> str:
-    shown = ", ".join(str(root / name) for name in names[:3])
-    return shown + (f" and {len(names) - 3} more" if len(names) > 3 else "")

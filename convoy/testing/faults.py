@@ -55,6 +55,8 @@ class Faults:
     def __init__(self, broker: LocalBus, clock: Clock) -> None:
         self.broker = broker
         self.clock = clock
+        self.strikes = 0
+        """How many calls have met a fault."""
         self._traps: list[_Trap] = []
         self._outages: dict[str, float] = {}
 
@@ -119,6 +121,7 @@ class Faults:
 
     async def perform(self, call: Call, work: Callable[[], Awaitable[_T]]) -> _T:
         if self.downtime(call.service, call.target):
+            self.strikes += 1
             raise call.error("there is an outage")
         for trap in self._traps:
             if trap.springs(call):
@@ -128,6 +131,7 @@ class Faults:
     async def strike(
         self, call: Call, work: Callable[[], Awaitable[object]], *, after: bool, crashes: bool
     ) -> NoReturn:
+        self.strikes += 1
         if after:
             await work()
         if crashes:

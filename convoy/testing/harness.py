@@ -29,6 +29,7 @@ from convoy.runtime.repository import Repository
 from convoy.testing.faults import Faults
 from convoy.testing.instance import Instance
 from convoy.testing.outside import Answer, outside
+from convoy.testing.watchdog import Watchdog
 
 _T = TypeVar("_T")
 
@@ -62,6 +63,7 @@ class Harness:
         self.faults = Faults(self.embedded.broker, loop.clock)
         """What goes wrong next: `app.faults.fail_next("commit", after=True)`."""
         self._repository = Repository(self.embedded.backend.store)  # looking meets no fault
+        self._watchdog = Watchdog(self.faults)
         self._instance = self.run(self._start(app))
 
     def _load(self, workflows: Sequence[Workflow]) -> App:
@@ -69,7 +71,9 @@ class Harness:
         return load_app(self._root, convoy, settings=self._settings)
 
     async def _start(self, app: App) -> Instance:
-        instance = Instance(app, self.embedded, self.faults, started=self._adopt)
+        instance = Instance(
+            app, self.embedded, self.faults, started=self._adopt, on_failure=self._watchdog.note
+        )
         self._stack.push_async_callback(instance.stop)
         return instance
 
@@ -102,7 +106,7 @@ class Harness:
         body = transactions[0] if raw else jsontext.write(transactions)
         message = {"id": f"test-{next(self._message_ids)}", **message}
         sent = Message(body, session=session_for(ledger), **message)
-        self.run(self.embedded.broker.send(Convoy.ledger_queue, [sent]))
+        self.run(self.embedded.broker.send(self.embedded.app.convoy.queues[0], [sent]))
         self.settle()
 
     def advance(self, **duration: float) -> None:
@@ -111,7 +115,8 @@ class Harness:
         self.settle()
 
     def settle(self) -> None:
-        self.run(self._instance.until_idle())
+        """Wait until every queue is empty, or fail with the cause if a function keeps failing."""
+        self.run(self._watchdog.guard(self._instance.until_idle()))
 
     def act(self, action: Awaitable[Ticket]) -> Acted:
         """See an operator's action through: `app.act(app.actions.skip(app.key("A-1")))`."""
@@ -130,8 +135,8 @@ class Harness:
 
     def lose_scheduled_messages(self) -> int:
         """Drop every wake-up that the broker holds, and return how many there were."""
-        broker = self.embedded.broker
-        return sum(self.run(broker.purge(queue + SCHEDULED)) for queue in self.engine.workflows)
+        broker, (_, *queues) = self.embedded.broker, self.embedded.app.convoy.queues
+        return sum(self.run(broker.purge(queue + SCHEDULED)) for queue in queues)
 
     # Looking
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from convoy.local.embedded import Embedded
 from convoy.local.host import Host
+from convoy.local.listener import OnFailure
 from convoy.local.loader import App
 from convoy.ports import Backend
 from convoy.testing.faults import Faults
@@ -23,6 +24,7 @@ class Instance:
         *,
         timers: bool = True,
         started: Callable[[Host], None] = lambda host: None,
+        on_failure: OnFailure | None = None,
     ) -> None:
         self.app = app
         """What its next life runs."""
@@ -30,6 +32,7 @@ class Instance:
         self._faults = faults
         self._timers = timers
         self._started = started
+        self._on_failure = on_failure
         self._tasks: list[asyncio.Task[None]] = []
         self._start()
 
@@ -39,7 +42,14 @@ class Instance:
         bus, store = WiredBus(wire), WiredStore(world.backend.store, wire)
         http = WiredHttp(world.http, wire)
         backend = Backend(bus, store, http, world.backend.clock, self.app.settings)
-        self.host = Host(self.app, world.broker, backend, timers=self._timers, receiver=bus)
+        self.host = Host(
+            self.app,
+            world.broker,
+            backend,
+            timers=self._timers,
+            receiver=bus,
+            on_failure=self._on_failure,
+        )
         self._started(self.host)
         self.spawn(self.host.run())
 

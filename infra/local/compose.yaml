@@ -1,4 +1,5 @@
 # Microsoft's Service Bus emulator and Azurite, where local.settings.sample.json expects them.
+# `convoy emulator` writes Config.json from the app's code, and starts them.
 name: convoy
 
 x-licence-and-password: &licence-and-password
@@ -12,8 +13,13 @@ services:
     environment:
       <<: *licence-and-password
       SQL_SERVER: database
+    labels:
+      convoy.queues: ${CONVOY_QUEUES:-} # it reads its queues once, so a change must recreate it
     volumes:
-      - ./Config.json:/ServiceBus_Emulator/ConfigFiles/Config.json:ro
+      - type: bind
+        source: ./Config.json
+        target: /ServiceBus_Emulator/ConfigFiles/Config.json
+        read_only: true
     ports:
       - 127.0.0.1:5672:5672
       - 127.0.0.1:5300:5300

@@ -3,6 +3,7 @@ param location string
 param tags object
 param pythonVersion string
 param maxInstances int
+param connection string
 param identityId string
 param clientId string
 param hostAccountName string
@@ -20,8 +21,8 @@ var connections = {
   AzureWebJobsStorage__accountName: hostAccountName
   AzureWebJobsStorage__credential: 'managedidentity'
   AzureWebJobsStorage__clientId: clientId
-  ServiceBusConnection__credential: 'managedidentity'
-  ServiceBusConnection__clientId: clientId
+  '${connection}__credential': 'managedidentity'
+  '${connection}__clientId': clientId
   TablesConnection__credential: 'managedidentity'
   TablesConnection__clientId: clientId
 }

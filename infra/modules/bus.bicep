@@ -2,6 +2,7 @@ param suffix string
 param location string
 param tags object
 param tier string
+@minLength(2) // the ledger and a workflow: with fewer, the hook has not run
 param sessionQueues array
 param plainQueues array
 param topics array

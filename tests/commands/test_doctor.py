@@ -6,10 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from convoy import Convoy
+from convoy.azure.host_check import check_host
+from convoy.azure.host_json import HostJson
 from convoy.core.errors import Misconfigured
-from convoy.host_check import check_host, require_ordered_host
 from convoy.local import embedded
+from convoy.operate.cli import settling
 from convoy.ports import QueueOptions
+from convoy.runtime.engine import Engine
+from functions.orders import orders
 from tests.support import web
 from tests.support.amqp_front import KEY, connection_string, namespace
 from tests.support.azurite import free_port
@@ -67,34 +72,34 @@ def test_the_shipped_app_is_sound_with_keys_held_and_all(convoy):
         ("prefetchCount", "some"),
         ("maxConcurrentCallsPerSession", 2),
         ("autoCompleteMessages", False),
-        ("functionTimeout", "00:09:59"),
+        ("functionTimeout", "00:02:29"),
     ],
 )
 def test_a_host_that_would_break_order_refuses_to_start(tmp_path, name, value):
     with pytest.raises(Misconfigured, match=f"(?i){name} in host.json is .* Set it to"):
-        require_ordered_host(with_host(tmp_path, **{name: value}))
+        Convoy([orders]).blueprint(with_host(tmp_path, **{name: value}))
 
 
-@pytest.mark.parametrize("timeout", ["00:10:00", "1.00:00:00", "-1"])
+@pytest.mark.parametrize("timeout", ["00:02:30", "00:05:00", "1.00:00:00", "-1"])
 def test_a_long_enough_time_out_passes(tmp_path, timeout):
-    assert check_host(with_host(tmp_path, functionTimeout=timeout), {}) == []
+    assert check_host(HostJson.read(with_host(tmp_path, functionTimeout=timeout), {}), 30) == []
 
 
 @pytest.mark.parametrize("separator", ["__", ":"])
 def test_a_setting_overrides_host_json_either_way(tmp_path, monkeypatch, separator):
     name = separator.join(["AzureFunctionsJobHost", "extensions", "servicebus", "PrefetchCount"])
     monkeypatch.setenv(name, "0")
-    require_ordered_host(with_host(tmp_path, prefetchCount=10))
+    Convoy([orders]).blueprint(with_host(tmp_path, prefetchCount=10))
 
     monkeypatch.setenv(name, "10")
     with pytest.raises(Misconfigured, match=name):
-        require_ordered_host(ROOT)
+        Convoy([orders]).blueprint(ROOT)
 
 
 def test_the_hosts_defaults_are_slow_but_keep_order(tmp_path):
-    (tmp_path / "host.json").write_text('{"version": "2.0"}')
+    findings = check_host(HostJson({"version": "2.0"}, {}), 30)
 
-    assert {finding.breaks for finding in check_host(tmp_path, {})} == {False}
+    assert {finding.breaks for finding in findings} == {False}
 
 
 def test_the_doctor_names_a_fault_in_host_json_or_the_settings(convoy, monkeypatch):
@@ -111,14 +116,15 @@ def test_the_doctor_names_a_fault_in_host_json_or_the_settings(convoy, monkeypat
     assert (result.code, "CONVOY_REPLY_QUEUES" in result.out) == (1, True)
 
 
-def test_a_queue_that_nothing_reads_fails_the_checks_and_the_smoke_test(convoy):
-    convoy.enter_app(JOBS, consumers="import azure.functions as func\nblueprint = func.Blueprint()")
+def test_a_consumer_that_does_not_work_fails_the_smoke_test(convoy, monkeypatch):
+    convoy.enter_app(JOBS)
+    monkeypatch.setattr(settling, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(Engine, "consume", None)
 
-    found = faults(convoy("doctor", "--smoke", "--wait", 0, "--json"))
+    [(verdict, text)] = faults(convoy("doctor", "--smoke", "--wait", 0, "--json"))
 
-    assert [verdict for verdict, _ in found] == ["broken"] * 2
-    assert "0 functions read jobs" in found[0][1]
-    assert "did not reach jobs" in found[1][1]
+    assert verdict == "broken"
+    assert "did not reach jobs" in text
 
 
 @pytest.mark.parametrize(

@@ -178,15 +178,15 @@ def test_a_run_sits_out_rounds_of_polls_that_each_outlast_its_patience(convoy, m
 
 def test_a_run_ends_and_loses_nothing_although_a_function_always_fails(convoy, monkeypatch):
     monkeypatch.setattr(settling, "PATIENCE_SECONDS", 0.5)
-    consumers = convoy.enter_app() / "functions/consumers.py"
-    consumers.write_text(consumers.read_text().replace("await convoy.consume(", "1 / 0, ("))
+    consume = Engine.consume
+    monkeypatch.setattr(Engine, "consume", lambda *_: 1 / 0)
 
     result = convoy("run", convoy.file(*order("A", 7)))
 
     assert result.code == 1
     assert "Gave up on 1 message" in result.out
     assert result.err.count("ZeroDivisionError") == 1
-    convoy.enter_app()
+    monkeypatch.setattr(Engine, "consume", consume)
     monkeypatch.setattr(settling, "PATIENCE_SECONDS", 15)
     assert convoy("run").code == 0
     assert convoy.orders()["A"]["total"] == "7"

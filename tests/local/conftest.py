@@ -1,45 +1,48 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
+from convoy.azure.host_json import HostJson
 from convoy.local.loader import load_app
 
 WORKFLOWS = """
-from types import SimpleNamespace
-convoy = SimpleNamespace(queues=("work",), handle=None)
+from convoy import Convoy, Entity, Lifecycle, State, Workflow
+class Job(Entity): ...
+convoy = Convoy([Workflow("jobs", "jobId", [Lifecycle(Job, {"done": State(final=True)})])])
 """
 
 FUNCTION_APP = """
 import azure.functions as func
-from functions import triggers
+from functions import triggers, workflows
 app = func.FunctionApp()
 app.register_blueprint(triggers.blueprint)
+app.register_functions(workflows.convoy.blueprint())
 """
 
 TRIGGERS = """
 import azure.functions as func
-from functions.workflows import convoy
 blueprint = func.Blueprint()
+test = {}
 
 @blueprint.service_bus_queue_trigger("message", "Bus", "work", is_sessions_enabled=True)
 async def work(message):
-    await convoy.handle(message)
+    await test["handle"](message)
 
 @blueprint.service_bus_queue_trigger("message", "Bus", "work/$DeadLetterQueue")
 async def dead(message):
-    await convoy.dead(message)
+    await test["dead"](message)
 
 @blueprint.timer_trigger("timer", "%SCHEDULE%")
 async def tick(timer):
-    await convoy.tick()
+    await test["tick"]()
 
 @blueprint.route("things/{name}/{number:int?}", methods=["GET", "POST"])
 async def a_thing(req):
-    return await convoy.answer(req)
+    return await test["answer"](req)
 
 @blueprint.route("{*rest}", methods=["GET"])
 def rest(req):
@@ -62,9 +65,10 @@ def leave_no_app_imported(monkeypatch):
 
 @pytest.fixture
 def root(tmp_path):
-    """A tiny app, whose triggers hand everything to `functions.workflows.convoy`."""
+    """A tiny app, with triggers of its own that hand everything to the test."""
     files = {
         "function_app.py": FUNCTION_APP,
+        "host.json": "{}",
         "functions/__init__.py": "",
         "functions/workflows.py": WORKFLOWS,
         "functions/triggers.py": TRIGGERS,
@@ -82,9 +86,10 @@ def make_app(root):
     def make(timeout="00:30:00", bus=None, settings=None, **handlers):
         bus = {"maxAutoLockRenewalDuration": "-00:00:00.0010000", **(bus or {})}
         host_json = {"functionTimeout": timeout, "extensions": {"serviceBus": bus}}
-        (root / "host.json").write_text(json.dumps(host_json))
-        convoy = SimpleNamespace(queues=("work",), **handlers)
-        return load_app(root, convoy, settings=settings)
+        app = load_app(root, settings=settings)
+        own = tuple(function for function in app.functions if not function.owner)
+        own[0].handler.__globals__["test"].update(handlers)
+        return replace(app, functions=own, host_json=HostJson(host_json, {}))
 
     return make
 

@@ -1,15 +1,18 @@
 import asyncio
 from datetime import UTC, datetime
-from math import inf
 
 import pytest
 
 from convoy.core.errors import Misconfigured
-from convoy.local.schedule import Schedule
+from convoy.local.function import Function
 from convoy.local.virtual_time import EPOCH, VirtualLoop, clock
 from tests.local.virtual import elapsed, in_virtual_time
 
 YEAR = 365 * 86400
+
+
+def next_run(schedule):
+    return Function("timer", print, {"schedule": schedule}).next_run({}, EPOCH)
 
 
 def test_time_starts_at_the_epoch_and_jumps_to_each_timer_in_order():
@@ -58,17 +61,14 @@ async def test_short_sleeps_still_work_after_decades():
     ],
 )
 def test_a_schedule_gives_its_next_time(expression, expected):
-    at = datetime.fromtimestamp(Schedule(expression).after(EPOCH), UTC)
+    at = datetime.fromtimestamp(next_run(expression), UTC)
     assert f"{at:%Y-%m-%d %H:%M:%S}" == expected
 
 
-def test_a_schedule_for_a_day_that_never_comes_never_fires():
-    assert Schedule("0 0 0 30 2 *").after(EPOCH) == inf
-
-
 @pytest.mark.parametrize(
-    "expression", ["", "* * *", "60 * * * * *", "*/0 * * * * *", "*/ * * * *", "0 0 0 * x *"]
+    "expression",
+    ["", "* * *", "60 * * * * *", "*/0 * * * * *", "*/ * * * *", "0 0 0 * x *", "0 0 0 30 2 *"],
 )
 def test_a_bad_schedule_is_refused(expression):
     with pytest.raises(Misconfigured, match="NCRONTAB"):
-        Schedule(expression)
+        next_run(expression)

@@ -50,7 +50,9 @@ GROUPS = {
         "doctor": "Check the settings, host.json, the queues and the waiting keys",
     }),
     "Develop": ("developing", {
-        "init": "Create an app of your own",
+        "init": "Create an app of your own, or add Convoy to one",
+        "queues": "List the queues that the app's code needs",
+        "emulator": "Start the Service Bus emulator and Azurite, with those queues",
         "schema": "Print the ledger's JSON Schema",
         "diagram": "Print a workflow's lifecycles as Mermaid diagrams",
     }),

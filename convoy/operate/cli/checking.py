@@ -1,17 +1,15 @@
 """Commands that say whether an app and its services are sound."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from convoy.azure.host_check import Finding, check_host
+from convoy.azure.host_json import UnfitHost
 from convoy.core.errors import Interrupted, Misconfigured
-from convoy.host_check import Finding, check_host
-from convoy.local.loader import find_app
 from convoy.operate import doctor as checks
 from convoy.operate.cli.invoking import NEEDS_ATTENTION, UNAVAILABLE
 from convoy.operate.cli.options import Azure, Data, Json, WorkflowName
@@ -86,9 +84,12 @@ async def doctor(
     try:
         app = current_app(azure=azure)
     except Misconfigured as error:
-        _report_refusal(report, error)
+        report.add(
+            "host.json" if isinstance(error, UnfitHost) else "app", [Finding(True, str(error))]
+        )
+        report.skip("the rest", why=_LATER)
         return report.exit_code
-    report.add("host.json", check_host(app.root, app.settings))
+    report.add("host.json", check_host(app.host_json, app.convoy.rule_seconds))
     report.add("triggers", checks.check_triggers(app))
     async with AsyncExitStack() as stack:
         try:
@@ -101,21 +102,11 @@ async def doctor(
             report.skip("the rest", why=_LATER)
             return report.exit_code
         report.add("settings", checks.check_settings(app))
-        await report.collect("queues", checks.check_queues(site.engine))
+        await report.collect("queues", checks.check_queues(site.app, site.backend))
         await report.collect("waiting keys", checks.check_waiting_keys(site.engine))
         if smoke:
             await report.collect("test messages", _smoke(site, wait))
     return report.exit_code
-
-
-def _report_refusal(report: "_Report", error: Misconfigured) -> None:
-    """The app does not load, which is also how it answers a host.json that would break order."""
-    host = check_host(find_app(Path.cwd()), os.environ)
-    if any(finding.breaks for finding in host):
-        report.add("host.json", host)
-    else:
-        report.add("app", [Finding(True, str(error))])
-    report.skip("the rest", why=_LATER)
 
 
 async def _smoke(site: Site, wait: float) -> AsyncIterator[Finding]:

@@ -6,31 +6,64 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from convoy.operate import scaffold
+from convoy.operate import provisioning, scaffold
 from convoy.operate.cli.ledger_schema import ledger_schema
 from convoy.operate.cli.options import AnyWorkflow
 from convoy.operate.cli.output import say, shell_word
-from convoy.operate.cli.site import current_app
+from convoy.operate.cli.site import current_app, load_here
 from convoy.operate.lookup import workflow_named
 
 
 async def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
     refresh: Annotated[
-        bool, Option("--refresh", help="Update an app's copy of the engine to this one.")
+        bool, Option("--refresh", help="Replace the app's wheel with one of this Convoy.")
     ] = False,
 ) -> None:
-    """Create an app of your own: one workflow, its test, and the infrastructure."""
+    """Create an app of your own, or add what an existing one lacks. No file is overwritten."""
     if refresh:
-        scaffold.refresh(folder)
-        say(f"Refreshed the engine in {folder / 'convoy'}. Run the app's tests before you deploy.")
+        say(f"The app now pins {scaffold.refresh(folder)}. Run its tests before you deploy.")
         return
-    scaffold.create(folder)
-    say(f"Created an app in {folder.resolve()}. Try it:")
+    written, lines_to_add = scaffold.create(folder)
+    if "function_app.py" in written and "samples/tickets.jsonl" in written:
+        say(f"Created an app in {folder.resolve()}.")
+    else:
+        tops = {"infra/" if name.startswith("infra/") else name for name in written}
+        say(f"Added {', '.join(sorted(tops)) or 'nothing'} to the app in {folder.resolve()}.")
+    for name, lines in lines_to_add.items():
+        say(f"Add to {name}:")
+        for line in lines:
+            say(f"  {line}")
+    say("Then try it:" if lines_to_add else "Try it:")
     if not folder.samefile(Path.cwd()):
         say(f"  cd {shell_word(str(folder))}")
-    for command in ("convoy run samples/tickets.jsonl", "convoy serve", "pytest"):
+    if "samples/tickets.jsonl" in written:
+        say("  convoy run samples/tickets.jsonl")
+    for command in ("convoy doctor", "convoy serve", "pytest"):
         say(f"  {command}")
+
+
+async def queues(
+    azd: Annotated[
+        bool, Option("--azd", help="Give them to azd, as deployed. The hook in azure.yaml does.")
+    ] = False,
+) -> None:
+    """Print the queues that Convoy reads, the ledger first. Each needs sessions."""
+    if azd:
+        settings = provisioning.deployed_settings(Path.cwd())
+        convoy = load_here(settings=settings, local_settings=False).convoy
+        provisioning.tell_azd(convoy)
+    else:
+        convoy = current_app().convoy
+    print("\n".join(convoy.queues))
+
+
+async def emulator() -> None:
+    """Start Microsoft's Service Bus emulator and Azurite in Docker, with the app's queues.
+
+    ACCEPT_EULA=Y in the environment accepts the licences of the emulator and of SQL Server.
+    """
+    provisioning.start_emulator(current_app())
 
 
 async def schema() -> None:

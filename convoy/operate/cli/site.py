@@ -5,28 +5,29 @@ import traceback
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
-from convoy.azure import connected
+from convoy.azure import close
 from convoy.core.errors import ConvoyError, Malformed, Misconfigured
 from convoy.core.keys import Key
 from convoy.local.embedded import DATABASE_FILE, Embedded, open_embedded, until_disk_is_full
 from convoy.local.loader import App, find_app, load_app
+from convoy.operate import wheel
 from convoy.operate.cli.output import note, printable, shell_word
 from convoy.operate.operations import Operations
+from convoy.ports import Backend
 from convoy.runtime.engine import Engine
 
 DEFAULT_DATA = Path(".convoy")
-_CONNECTIONS = {
-    "ServiceBusConnection": "fullyQualifiedNamespace",
-    "TablesConnection": "tableServiceUri",
-}
+_ADDRESSES = ("__fullyqualifiednamespace", "__tableserviceuri")
 
 
 @dataclass(frozen=True)
 class Site:
     app: App
+    backend: Backend
     engine: Engine
     embedded: Embedded | None
     """None on Azure."""
@@ -58,9 +59,23 @@ class Site:
 
 
 def current_app(*, azure: bool = False) -> App:
+    if not azure:
+        return load_here()
+    # Emulators must not pass for Azure: neither the sample's, nor one whose connection string in
+    # local.settings.json would outrank an address that was exported.
+    exported = {name.lower() for name, value in os.environ.items() if value.strip()}
+    addressed = {name.rpartition("__")[0] for name in exported if name.endswith(_ADDRESSES)}
+    outranked = dict.fromkeys(addressed - exported, "")
+    return load_here(settings=outranked, sample_settings=False)
+
+
+def load_here(**options: Any) -> App:
+    """The app in the current folder. The options are those of `load_app`."""
     root = find_app(Path.cwd()).resolve()
+    if difference := wheel.difference(root):
+        _note_once(difference)
     try:
-        return _load(root, azure)
+        return load_app(root, **options)
     except ConvoyError:
         raise
     except Exception as error:  # importing it runs users' code
@@ -73,23 +88,20 @@ def _fault(error: Exception, root: Path) -> str:
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}, line {error.lineno}: {kind}: {error.msg}"
     frames = traceback.extract_tb(error.__traceback__)
-    own = (str(root / "function_app.py"), str(root / "functions"))
-    frame = next((it for it in reversed(frames) if it.filename.startswith(own)), frames[-1])
+    own = [
+        frame
+        for frame in frames
+        if (file := Path(frame.filename)).is_relative_to(root)
+        and not file.is_relative_to(wheel.PACKAGE)
+        and "site-packages" not in file.parts
+    ]
+    frame = (own or frames)[-1]
     return f"{frame.filename}, line {frame.lineno}: {kind}: {' '.join(str(error).split())}"
 
 
-def _load(root: Path, azure: bool) -> App:
-    if not azure:
-        return load_app(root)
-    # Emulators must not pass for Azure: neither the sample's, nor one whose connection string in
-    # local.settings.json would outrank an address that was exported.
-    exported = {name.lower() for name, value in os.environ.items() if value.strip()}
-    outranked = {
-        name: ""
-        for name, address in _CONNECTIONS.items()
-        if f"{name}__{address}".lower() in exported and name.lower() not in exported
-    }
-    return load_app(root, settings=outranked, sample_settings=False)
+@cache
+def _note_once(text: str) -> None:
+    note(text)
 
 
 @asynccontextmanager
@@ -105,8 +117,11 @@ async def open_site(
         )
     app = current_app(azure=azure)
     if azure:
-        async with connected(app.settings) as backend:
-            yield Site(app, app.convoy.engine(backend), None, ("--azure",))
+        backend = app.convoy.connect(app.settings)
+        try:
+            yield Site(app, backend, app.convoy.engine(backend), None, ("--azure",))
+        finally:
+            await close(backend)
         return
     folder = data or DEFAULT_DATA
     if not (stored := create or (folder / DATABASE_FILE).exists()):
@@ -114,4 +129,4 @@ async def open_site(
     opening = open_embedded(app, folder if stored else None, timers=timers)
     async with until_disk_is_full(opening) as embedded:
         options = ("--data", str(data)) if data else ()
-        yield Site(app, app.convoy.engine(embedded.backend), embedded, options)
+        yield Site(app, embedded.backend, app.convoy.engine(embedded.backend), embedded, options)

@@ -1,0 +1,64 @@
+"""The functions that do the work: the ledger processor, and a consumer for each workflow.
+
+Both are triggered by sessions, so the host hands them one ledger's or one key's messages one at a
+time, in order and under a lock. Returning completes a message, and raising gives it back.
+"""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import azure.functions as func
+
+from convoy.azure.receiving import receive
+from convoy.core.ledger import LEDGER_QUEUE
+from convoy.runtime.deadline import Allowance
+
+if TYPE_CHECKING:
+    from convoy.app import Convoy
+
+
+def add_triggers(app: func.Blueprint, convoy: "Convoy", allowance: Allowance) -> None:
+    def reads(queue: str, *, dead_letters: bool = False) -> Callable[..., Any]:
+        return app.service_bus_queue_trigger(
+            arg_name="message",
+            queue_name=convoy.prefix + queue + ("/$deadletterqueue" if dead_letters else ""),
+            connection=convoy.connection,
+            is_sessions_enabled=None if dead_letters else True,
+            data_type="binary",  # or the host would decode the body as text, and alter it
+        )
+
+    @reads(LEDGER_QUEUE)
+    async def ledger_processor(message: func.ServiceBusMessage) -> None:
+        """Send each transaction on to its workflow's queue, with its key's ID as the session ID."""
+        async with allowance.start():
+            await convoy.engine().process_ledger(await receive(message))
+
+    def add_consumer(workflow: str) -> None:
+        @app.function_name(f"{workflow}_consumer")
+        @reads(workflow)
+        async def consumer(message: func.ServiceBusMessage) -> None:
+            """Apply a key's transactions, or park them behind one that cannot apply yet."""
+            async with allowance.start():
+                await convoy.engine().consume(workflow, await receive(message))
+
+    def add_drain(queue: str) -> None:
+        @app.function_name(f"{queue}_dead_letters")
+        @reads(queue, dead_letters=True)
+        async def drain(message: func.ServiceBusMessage) -> None:
+            """Put back in line what the broker gave up on."""
+            async with allowance.start():
+                await convoy.engine().drain(queue, await receive(message))
+
+    for workflow in convoy.workflows:
+        add_consumer(workflow)
+    for queue in (LEDGER_QUEUE, *convoy.workflows):
+        add_drain(queue)
+
+    schedule = os.environ.get("CONVOY_MONITOR_SCHEDULE", "").strip() or "0 */15 * * * *"
+
+    @app.timer_trigger(arg_name="timer", schedule=schedule)
+    async def monitor_batch(timer: func.TimerRequest) -> None:
+        """The safety net. Scheduled messages do the timely work, so this can run rarely."""
+        async with allowance.start():
+            await convoy.engine().monitor()

@@ -1,0 +1,78 @@
+"""Giving the app's queues, as its code has them, to `azd` and to the Service Bus emulator."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from convoy.app import Convoy
+from convoy.core.errors import ConvoyError, Misconfigured
+from convoy.local.embedded import queues_of
+from convoy.local.loader import App
+
+
+def deployed_settings(root: Path) -> dict[str, str]:
+    """The settings that the template will give the app, on which its workflows may depend.
+
+    `azd` gives a hook its own values as the environment, and fills in `${NAME=default}` from them.
+    """
+
+    def filled(text: object) -> str:
+        variable = r"\$\{(\w+)(?::?[=-](.*?))?\}"
+        return re.sub(variable, lambda it: os.environ.get(it[1]) or it[2] or "", str(text))
+
+    path = root / "infra/main.parameters.json"
+    try:
+        parameters = json.loads(path.read_bytes())["parameters"]
+    except (OSError, ValueError, KeyError) as error:
+        raise Misconfigured(f"Cannot read the parameters in {path}: {error}") from None
+    groups = (parameters.get(name, {}) for name in ("settings", "topicSettings", "vaultSettings"))
+    given = {name: filled(it) for group in groups for name, it in group.get("value", {}).items()}
+    return {name: value for name, value in given.items() if value}
+
+
+def azd_values(convoy: Convoy) -> dict[str, str]:
+    """What infra/main.parameters.json takes from the code."""
+    return {"CONVOY_QUEUES": ",".join(convoy.queues), "CONVOY_CONNECTION": convoy.connection}
+
+
+def tell_azd(convoy: Convoy) -> None:
+    for name, value in azd_values(convoy).items():
+        _run("azd", "env", "set", name, value)
+
+
+def start_emulator(app: App) -> None:
+    folder = app.root / "infra/local"
+    if not (folder / "compose.yaml").is_file():
+        raise Misconfigured(f"There is no {folder / 'compose.yaml'}. A new app has one to copy.")
+    queues = queues_of(app)
+    listed = [_emulated(name, sessions=queue.sessions) for name, queue in queues.items()]
+    namespace = {"Name": "sbemulatorns", "Queues": listed, "Topics": []}
+    configuration = {"UserConfig": {"Namespaces": [namespace], "Logging": {"Type": "Console"}}}
+    (folder / "Config.json").write_text(json.dumps(configuration, indent=2) + "\n")
+    compose = ("compose", "--file", str(folder / "compose.yaml"), "up", "--detach")
+    _run("docker", *compose, CONVOY_QUEUES=",".join(sorted(queues)))
+
+
+def _emulated(name: str, *, sessions: bool) -> dict[str, object]:
+    return {
+        "Name": name,
+        "Properties": {
+            "RequiresSession": sessions,
+            "RequiresDuplicateDetection": False,
+            "DeadLetteringOnMessageExpiration": True,
+            "LockDuration": "PT1M",
+            # The most that the emulator allows. A deployment sets neither limit.
+            "MaxDeliveryCount": 10,
+            "DefaultMessageTimeToLive": "PT1H",
+        },
+    }
+
+
+def _run(program: str, *arguments: str, **environment: str) -> None:
+    if not (path := shutil.which(program)):
+        raise Misconfigured(f"This needs `{program}`, which is not on the PATH.")
+    if subprocess.run([path, *arguments], env=os.environ | environment).returncode:
+        raise ConvoyError(f"`{program} {arguments[0]}` failed.")
