@@ -93,7 +93,9 @@ class Convoy:
         backend = backend or current_backend.get() or self._azure
         engine = backend.engines.get(self)
         if not isinstance(engine, Engine):
-            engine = backend.engines[self] = Engine([*self.workflows.values()], backend)
+            engine = backend.engines[self] = Engine(
+                [*self.workflows.values()], backend, self.prefix
+            )
         return engine
 
     def connect(self, settings: Mapping[str, str]) -> Backend:

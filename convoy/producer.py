@@ -43,8 +43,9 @@ _NO_HASH_YET = b"\0" * (2 * _HASH_BYTES)  # no JSON text has these bytes
 class Producer:
     """Sends to one ledger. Await each call before the next: that is what orders them."""
 
-    def __init__(self, bus: Bus, ledger: str) -> None:
+    def __init__(self, bus: Bus, ledger: str, prefix: str = "") -> None:
         self._bus = bus
+        self._queue = prefix + LEDGER_QUEUE
         try:
             self._session = session_for(ledger)
         except UnicodeEncodeError:
@@ -53,14 +54,19 @@ class Producer:
     @classmethod
     @asynccontextmanager
     async def connect(
-        cls, service_bus: str, *, ledger: str, credential: "AsyncTokenCredential | None" = None
+        cls,
+        service_bus: str,
+        *,
+        ledger: str,
+        credential: "AsyncTokenCredential | None" = None,
+        prefix: str = "",
     ) -> AsyncIterator[Self]:
         """To Azure: by connection string, or by a namespace's host name and a `credential`."""
         from convoy.azure.bus import AzureBus  # the SDK is slow to import
 
         setting = "ServiceBusConnection" + ("__fullyQualifiedNamespace" if credential else "")
         async with AzureBus({setting: service_bus}, credential) as bus:
-            yield cls(bus, ledger)
+            yield cls(bus, ledger, prefix)
 
     async def send(self, transactions: Iterable[Any]) -> int:
         """Send transactions, or none if one is past a limit. Returns how many there were.
@@ -87,7 +93,7 @@ class Producer:
     async def send_spool(self, spool: "Spool") -> int:
         messages = (Message(body, id, self._session) for id, body in spool)
         while some := list(islice(messages, _MESSAGES_PER_SEND)):
-            await self._bus.send(LEDGER_QUEUE, some)
+            await self._bus.send(self._queue, some)
         return spool.transactions
 
 

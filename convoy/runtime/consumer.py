@@ -33,7 +33,9 @@ SUSPECT_DELIVERIES = 4
 
 
 class Consumer:
-    def __init__(self, workflow: Workflow, backend: Backend, settings: Settings) -> None:
+    def __init__(
+        self, workflow: Workflow, backend: Backend, settings: Settings, outside: Backend
+    ) -> None:
         self.pause = PauseSwitch(backend, workflow.name)
         self.tally: Counter[str] = Counter()
         """The outcomes that this instance has committed, and its `polls`."""
@@ -41,7 +43,7 @@ class Consumer:
         self._workflow = workflow
         self._world = Surroundings(workflow, settings, backend.http, backend.clock)
         self._repository = Repository(backend.store)
-        self._courier = Courier(backend)
+        self._courier = Courier(outside)  # its queues are others', and take no prefix
         self._cache = KeyCache(self._repository)
         self._quarantine = Quarantine(self._repository, self._world)
 

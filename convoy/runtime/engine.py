@@ -18,6 +18,7 @@ from convoy.runtime.consumer import Consumer
 from convoy.runtime.forwarder import Forwarder
 from convoy.runtime.monitor import Monitor
 from convoy.runtime.patience import patiently
+from convoy.runtime.prefix import with_prefix
 from convoy.runtime.repository import Repository
 from convoy.runtime.sending import as_message
 from convoy.runtime.unreadables import Unreadables
@@ -30,14 +31,16 @@ class Received(NamedTuple):
 
 
 class Engine:
-    def __init__(self, workflows: Sequence[Workflow], backend: Backend) -> None:
-        self.backend = backend
+    def __init__(self, workflows: Sequence[Workflow], backend: Backend, prefix: str = "") -> None:
+        outside = backend
+        self.backend = backend = with_prefix(backend, prefix)
         self.workflows = {workflow.name: workflow for workflow in workflows}
-        self.settings = settings = Settings.read(backend.settings, {LEDGER_QUEUE, *self.workflows})
+        own_queues = {prefix + name for name in (LEDGER_QUEUE, *self.workflows)}
+        self.settings = settings = Settings.read(backend.settings, own_queues)
         self.repository = Repository(backend.store)
         self.unreadables = Unreadables(backend.store)
         self.forwarder = Forwarder(workflows, backend, settings)
-        self.consumers = {w.name: Consumer(w, backend, settings) for w in workflows}
+        self.consumers = {w.name: Consumer(w, backend, settings, outside) for w in workflows}
         self.monitors = {name: Monitor(name, backend, settings) for name in self.workflows}
 
     async def process_ledger(self, received: Received, *, recovered: bool = False) -> None:
