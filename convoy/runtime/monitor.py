@@ -14,6 +14,7 @@ from convoy.core.state import KeyState, padded
 from convoy.core.waiting import Reason, index_partition, is_stale
 from convoy.ports import Backend, Write
 from convoy.runtime import telemetry
+from convoy.runtime.deadline import seconds_left
 from convoy.runtime.patience import patiently
 from convoy.runtime.repository import Repository, announced_key
 from convoy.runtime.sending import as_message
@@ -35,6 +36,11 @@ class _Bookmark(msgspec.Struct):
 _bookmarks = msgspec.json.Decoder(_Bookmark)
 
 
+def _share_of_time() -> float:
+    """For one of a run's three passes, so that a long one leaves time for those after it."""
+    return min(_RUN_SECONDS, seconds_left() / 3)
+
+
 class Monitor:
     def __init__(self, workflow: str, backend: Backend, settings: Settings) -> None:
         self._workflow = workflow
@@ -47,7 +53,7 @@ class Monitor:
         await patiently(partial(self.sweep, "due", now - GRACE_SECONDS))
         if keep := self._settings.retention_seconds:
             await patiently(partial(self.sweep, "finished", now - keep))
-        census = await patiently(partial(self.census, _RUN_SECONDS))
+        census = await patiently(lambda: self.census(_share_of_time()))
         for name, gauge in telemetry.gauges.items():
             gauge.set(census[name], {"workflow": self._workflow})
 
@@ -56,7 +62,7 @@ class Monitor:
         store, partition = self._backend.store, index_partition(self._workflow, reason)
         bookmark = await store.read(_BOOKMARKS, partition)
         start = decode_stamped(_bookmarks, bookmark.data).after if bookmark else ""
-        stop_at, stop = self._backend.clock() + _RUN_SECONDS, padded(max(0, int(due_by)) + 1)
+        stop_at, stop = self._backend.clock() + _share_of_time(), padded(max(0, int(due_by)) + 1)
         # To the end, then round to the bookmark: a run that is not cut short misses nothing.
         marked = bookmark is not None
         for first, last in [(start, stop), ("", min(start, stop))] if start else [("", stop)]:
