@@ -109,8 +109,9 @@ async def send(
 
             if batch is None:
                 spool.require_ids("--batch NAME")
-            async with AzureBus(current_app(azure=True).settings) as bus:
-                await Producer(bus, ledger).send_spool(spool)
+            app = current_app(azure=True)
+            async with AzureBus(app.settings, connection=app.convoy.connection) as bus:
+                await Producer(bus, ledger, app.convoy.prefix).send_spool(spool)
             after = ""
         else:
             async with open_site(data, azure, create=True) as site:

@@ -65,7 +65,7 @@ async def is_behind(site: Site) -> bool:
 async def take_in(site: Site) -> None:
     """Embedded, let the keys see all that was sent, so that a request does not overtake it."""
     if site.embedded and await is_behind(site) and await settle(site.embedded, 0):
-        ledger = await site.embedded.broker.depth(LEDGER_QUEUE)
+        ledger = await site.engine.backend.bus.depth(LEDGER_QUEUE)
         if ledger.active or ledger.dead:
             raise Refused(
                 "the ledger queue is not moving, and what it holds comes first; mend any error"
@@ -116,7 +116,7 @@ class _Reading(NamedTuple):
         depths = {name: await embedded.broker.depth(name) for name in embedded.app.convoy.queues}
         active, counts = sum(it.active + it.dead for it in depths.values()), tally(embedded)
         return cls(
-            ledger=depths[LEDGER_QUEUE].active,
+            ledger=depths[embedded.app.convoy.queues[0]].active,
             active=active,
             queued=active + sum(it.scheduled for it in depths.values()),
             outcomes=counts.total() - counts["polls"] - counts["retrying"],

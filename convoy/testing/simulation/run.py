@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from convoy.core.errors import Interrupted
 from convoy.core.keys import Key
-from convoy.core.ledger import LEDGER_QUEUE
 from convoy.core.state import KeyState
 from convoy.local.embedded import Embedded
 from convoy.local.loader import App
@@ -60,6 +59,7 @@ class Run:
         self.ledger = Ledger(simulation.ledger(random), workflows, self._content, random)
         clock = world.backend.clock
         self.storm = Storm(world.broker, clock, random, simulation.faults, self.ledger, abort)
+        self.storm.ledger_queue = world.app.convoy.queues[0]
         # Operators' requests meet the storm too. What crashes then is only their command.
         desk = replace(world.backend, bus=WiredBus(Wire(self.storm, lambda: None)))
         engine = world.app.convoy.engine(desk)
@@ -88,7 +88,7 @@ class Run:
 
     async def _produce(self, messages: list[Message]) -> None:
         self.ledger.sendings.update(message.id for message in messages)
-        await self.world.broker.send(LEDGER_QUEUE, messages)
+        await self.world.broker.send(self.storm.ledger_queue, messages)
 
     async def _storm(self) -> None:
         meanwhile, storm = self._simulation.meanwhile, self.storm

@@ -80,6 +80,7 @@ class Storm(Faults):
         self.delivered: set[tuple[Key, str]] = set()
         """Transactions that reached their consumer other than by way of a dead-letter queue."""
         self._random = random
+        self.ledger_queue = LEDGER_QUEUE
         self._ledger = ledger
         self._abort = abort
         self._most_calls = _MOST_CALLS + _CALLS_PER_TRANSACTION * sum(
@@ -190,7 +191,7 @@ class Storm(Faults):
     def _is_lost(self, queue: str, message: Message) -> bool:
         return (
             Fault.LOST_WAKE_UP in self.rates
-            and queue != LEDGER_QUEUE
+            and queue != self.ledger_queue
             and self.broker.queues.get(queue, _PLAIN).sessions
             and isinstance(decode_request(message.body), Wake)
             and self.happens(Fault.LOST_WAKE_UP)
@@ -231,7 +232,7 @@ class Storm(Faults):
 
     def _pack(self, delivery: Delivery) -> Pack | None:
         path = delivery.lock.queue.path
-        if path == LEDGER_QUEUE or path.endswith(DEAD):
+        if path == self.ledger_queue or path.endswith(DEAD):
             return None
         request = decode_request(delivery.message.body)
         return request if isinstance(request, Pack) else None
