@@ -16,7 +16,8 @@ import azure.functions as func
 
 from benchmarks.workloads import Outcome
 from convoy.core.view import KeyView
-from convoy.local.loader import App, Function, load_app
+from convoy.local.function import Function
+from convoy.local.loader import App, load_app
 from convoy.ports import Backend, Message, Write, current_backend
 from convoy.runtime.repository import every_row
 

@@ -1,4 +1,4 @@
-"""Fixtures for tests that run the Azure SDKs. Each starts only when a test asks for it."""
+"""Fixtures that are slow to make. Each starts only when a test asks for it."""
 
 import pytest
 
@@ -16,3 +16,11 @@ def certificate(tmp_path_factory):
     from tests.support.identity import Certificate
 
     return Certificate(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The source of 0.1.0."""
+    from tests.support.release import unpack
+
+    return unpack(tmp_path_factory.mktemp("release"))

@@ -1,7 +1,6 @@
 """Against the textbook pattern and its expert variant, on a model of Azure."""
 
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from math import ceil
@@ -15,6 +14,7 @@ from benchmarks.costs import Costs
 from benchmarks.report import Table, at_least, at_most, figure
 from benchmarks.sides import SIDES, Side
 from benchmarks.workloads import WORKLOADS, wide
+from convoy.azure.host_json import HostJson
 from convoy.local import virtual_time
 
 TARGETS: Final = {  # over the textbook, over the expert variant, calls per transaction
@@ -95,8 +95,8 @@ def _throughput(backlogs: Mapping[str, Mapping[str, Record]], count: int) -> Tab
 
 def _shorter_idle(bench: Bench, shipped: Mapping[str, Record], count: int) -> Table:
     def scenario(side: Side, costs: Costs) -> Coroutine[Any, Any, Record]:
-        host_json = deepcopy(side.app.host_json)
-        host_json["extensions"]["serviceBus"]["sessionIdleTimeout"] = "00:00:00.25"
+        idle = {"AzureFunctionsJobHost__extensions__serviceBus__sessionIdleTimeout": "00:00:00.25"}
+        host_json = HostJson.read(side.app.root, idle)
         side = side._replace(app=replace(side.app, host_json=host_json))
         return scenarios.backlog(side, costs, [wide(count)])
 

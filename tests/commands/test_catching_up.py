@@ -3,6 +3,7 @@
 import pytest
 
 from convoy.operate.cli import settling
+from convoy.runtime.engine import Engine
 
 ADD = '{"op": "add", "amount": 1}'
 
@@ -76,8 +77,7 @@ def test_nothing_is_given_up_while_the_ledger_queue_is_stuck(convoy, monkeypatch
     monkeypatch.setattr(settling, "PATIENCE_SECONDS", 0.3)
     convoy("run", convoy.file(*numbered(2)))
     convoy("send", convoy.file(*numbered(1)))
-    trigger = convoy.enter_app() / "functions/ledger_processor.py"
-    trigger.write_text(trigger.read_text().replace("await convoy.process_ledger(", "1 / 0, ("))
+    monkeypatch.setattr(Engine, "process_ledger", lambda *_: 1 / 0)
 
     result = convoy("skip", "orders", "Q")
 

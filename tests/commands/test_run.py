@@ -14,6 +14,7 @@ from decimal import Decimal
 import pytest
 
 from convoy.operate.cli import GROUPS, main, settling
+from convoy.runtime.engine import Engine
 
 TICKER = """
 from convoy import NEW, Backoff, Convoy, Entity, Lifecycle, Op, State, Workflow

@@ -6,7 +6,10 @@ import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
+from convoy.local.loader import load_app
+from convoy.operate.provisioning import azd_values, deployed_settings
 from tests.deploy import arm
 from tests.support import tools
 
@@ -40,10 +43,17 @@ def parameters(**environment):
     return {name: it["value"] for name, it in json.loads(text)["parameters"].items()}
 
 
+def from_the_code(environment):
+    """What the hook in azure.yaml adds to the environment."""
+    with patch.dict("os.environ", environment):
+        app = load_app(ROOT, settings=deployed_settings(ROOT), local_settings=False)
+    return azd_values(app.convoy)
+
+
 class Deployment:
     def __init__(self, **environment):
         compiled = template()
-        given = parameters(**environment)
+        given = parameters(**environment, **from_the_code(environment))
         numbers = [name for name in given if compiled["parameters"][name]["type"] == "int"]
         given |= {name: int(given[name]) for name in numbers}
         self.resources, outputs = arm.expand(compiled, given)

@@ -15,14 +15,16 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
+# Where the worker looks: in the app, and in what the remote build installed.
+sys.path.insert(0, str(Path.cwd()))
+sys.path.insert(0, str(Path.cwd() / ".python_packages/lib/site-packages"))
+
 import azure_functions_runtime as runtime
 from azure_functions_runtime.bindings.datumdef import Datum
 from azure_functions_runtime.native_invocation import invocation_request_native
 from opentelemetry import metrics
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-
-sys.path.insert(0, str(Path.cwd()))
 
 from convoy.core.keys import Key
 from convoy.core.view import KeyView

@@ -46,9 +46,11 @@ def python():
     return path
 
 
-def drive(python, package, settings, script=None):
+def drive(python, package, settings, script=None, options=()):
     driver = Path(__file__).with_name("drive_runtime.py")
-    printed = run(python, "-I", "-B", driver, cwd=package, env=settings, input=json.dumps(script))
+    printed = run(
+        python, "-I", "-B", *options, driver, cwd=package, env=settings, input=json.dumps(script)
+    )
     return json.loads(printed)
 
 

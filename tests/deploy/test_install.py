@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from convoy.operate import wheel
 from tests.deploy.builds import build, checkout, run
 
 LEDGER = [
@@ -29,7 +30,7 @@ def git_url(source):
 
 
 @pytest.mark.parametrize("package", [built_wheel, git_url])
-def test_convoy_run_works_in_an_empty_folder(package, tmp_path):
+def test_it_runs_in_an_empty_folder_and_pins_the_wheel_that_a_checkout_would(package, tmp_path):
     source, venv, empty = tmp_path / "source", tmp_path / "venv", tmp_path / "empty"
     checkout(source)
     scripts = venv / ("Scripts" if os.name == "nt" else "bin")
@@ -45,3 +46,7 @@ def test_convoy_run_works_in_an_empty_folder(package, tmp_path):
     order = json.loads(run(scripts / "convoy", "export", "orders", cwd=empty))
     assert (order["orderId"], order["state"], order["total"]) == ("A-1", "paid", "17.99")
     assert order["applied"] == ["t1", "t2", "t3", "t4"]
+
+    run(scripts / "convoy", "init", "app", cwd=empty)
+
+    assert [path.name for path in empty.glob("app/*.whl")] == [wheel.build()[0]]

@@ -1,10 +1,13 @@
 """What the wheel holds, however it is built."""
 
+import sys
 import zipfile
+from importlib.metadata import PathDistribution
 
 import hatchling.build
+from packaging.requirements import Requirement
 
-from tests.deploy.builds import build, checkout, litter
+from tests.deploy.builds import build, checkout, litter, run
 
 APP = (
     "function_app.py",
@@ -15,6 +18,7 @@ APP = (
     "infra/",
     "azure.yaml",
     ".funcignore",
+    "LICENSE",
 )
 
 
@@ -23,6 +27,14 @@ def contents(wheel):
         return {
             name: archive.read(name) for name in archive.namelist() if ".dist-info/" not in name
         }
+
+
+def described(wheel):
+    [about] = [it for it in zipfile.Path(wheel).iterdir() if it.name.endswith(".dist-info")]
+    it = PathDistribution(about)
+    needs = set(map(Requirement, (need for need in it.requires if "extra ==" not in need)))
+    scripts = [(point.group, point.name, point.value) for point in it.entry_points]
+    return it.name, it.version.partition("+")[0], it.metadata["Requires-Python"], needs, scripts
 
 
 def test_the_wheel_is_the_engine_and_a_clean_copy_of_the_app(tmp_path):
@@ -37,8 +49,14 @@ def test_the_wheel_is_the_engine_and_a_clean_copy_of_the_app(tmp_path):
     }
     assert "convoy/_app/function_app.py" in expected
 
-    assert contents(build(source, tmp_path / "direct", "--wheel")) == expected
+    built = build(source, tmp_path / "direct", "--wheel")
+    assert contents(built) == expected
     assert contents(build(source, tmp_path / "through-an-sdist")) == expected
+
+    run(sys.executable, "-m", "convoy", "init", tmp_path / "app", cwd=source)
+    [pinned] = (tmp_path / "app").glob("*.whl")
+    assert contents(pinned) == expected
+    assert described(pinned) == described(built)
 
 
 def test_an_editable_install_copies_nothing(tmp_path, monkeypatch):

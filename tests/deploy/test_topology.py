@@ -2,7 +2,7 @@
 
 import json
 import re
-import runpy
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -11,8 +11,8 @@ from convoy.local.embedded import queues_of
 from convoy.local.loader import load_app
 from convoy.ports import QueueOptions
 from tests.deploy.deployment import ROOT, SAMPLE_SETTINGS, Deployment, parameters
+from tests.scaffold.apps import CONVOY, recording, run
 
-EMULATOR = json.loads((ROOT / "infra/local/Config.json").read_bytes())
 EMULATOR_CONNECTIONS = 10
 
 
@@ -41,15 +41,6 @@ def options(properties):
         max_deliveries=queue["maxdeliverycount"],
         lock_seconds=seconds(queue["lockduration"]),
     )
-
-
-def test_the_parameters_file_names_every_workflow():
-    workflows, named = app_with(SAMPLE_SETTINGS).convoy.workflows, parameters()["workflows"]
-    where = '"workflows" in infra/main.parameters.json, then run python infra/local/configure.py'
-    for name in workflows:
-        assert name in named, f'Add "{name}": "true" to {where}'
-    for name in named:
-        assert name in workflows, f'Remove "{name}" from {where}'
 
 
 def test_every_queue_has_a_session_trigger_and_a_dead_letter_trigger():
@@ -82,13 +73,44 @@ def test_the_template_creates_the_queues_of_the_app_that_it_configures(devices):
     assert [*deployment.all("tables")] == [deployment.settings["CONVOY_TABLE"]]
 
 
-def test_the_emulators_configuration_is_up_to_date():
-    generated = runpy.run_path(ROOT / "infra/local/configure.py")["configuration"]()
-    assert generated == EMULATOR, "Run python infra/local/configure.py"
+@pytest.mark.parametrize(("devices", "last"), [("", ""), ("true", ",devices")])
+def test_the_hook_gives_azd_the_deployed_queues_whatever_the_local_settings(
+    devices, last, tmp_path, monkeypatch
+):
+    assert SAMPLE_SETTINGS["DEVICES_ENABLED"] == "true"
+    monkeypatch.setenv("DEVICES_ENABLED", devices)
+    calls = recording("azd", tmp_path, monkeypatch)
+    [hook] = set(re.findall("run: convoy (.*)", (ROOT / "azure.yaml").read_text()))
+
+    run(ROOT, CONVOY, *hook.split())
+
+    assert calls() == [
+        f"env set CONVOY_QUEUES ledger,orders{last}",
+        "env set CONVOY_CONNECTION ServiceBusConnection",
+    ]
 
 
-def test_the_emulator_has_the_same_queues_within_its_limits():
-    [namespace] = EMULATOR["UserConfig"]["Namespaces"]
+def test_the_hook_stops_the_deployment_if_azd_does_not_take_the_queues(tmp_path, monkeypatch):
+    recording("azd", tmp_path, monkeypatch, status=1)
+    assert "`azd env` failed" in run(ROOT, CONVOY, "queues", "--azd", status=2)
+
+
+def test_the_emulator_is_started_with_the_same_queues_within_its_limits(tmp_path, monkeypatch):
+    app = tmp_path / "app"
+    for name in ("functions", "infra"):
+        shutil.copytree(ROOT / name, app / name)
+    for name in ("function_app.py", "host.json", "local.settings.sample.json"):
+        shutil.copy(ROOT / name, app)
+    calls = recording("docker", tmp_path, monkeypatch, "$CONVOY_QUEUES")
+
+    run(app, CONVOY, "emulator")
+
+    assert calls() == [
+        f"compose --file {app}/infra/local/compose.yaml up --detach"
+        " devices,ledger,orders,replies,reports"
+    ]
+    configuration = json.loads((app / "infra/local/Config.json").read_bytes())
+    [namespace] = configuration["UserConfig"]["Namespaces"]
     assert {it["Name"]: options(it["Properties"]) for it in namespace["Queues"]} == {
         name: replace(queue, max_deliveries=10, time_to_live=3600)
         for name, queue in queues_of(app_with(SAMPLE_SETTINGS)).items()

@@ -12,10 +12,11 @@ import sys
 from contextlib import contextmanager
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from itertools import takewhile
 from pathlib import Path
 from threading import Thread
 
-from tests.docs.pages import ROOT, blocks
+from tests.docs.pages import ROOT, Block, blocks
 from tests.scaffold.apps import run
 
 STEPS = list(blocks(ROOT / "docs/tutorial.md"))
@@ -44,10 +45,19 @@ def test_the_workflow_has_under_sixty_lines():
 
 
 def test_it_works_from_an_empty_folder(tmp_path, monkeypatch):
+    follow(STEPS, tmp_path, monkeypatch)
+
+
+def test_the_first_releases_still_works_up_to_its_deployment(release, tmp_path, monkeypatch):
+    steps = takewhile(lambda step: step.language != "json", blocks(release / "docs/tutorial.md"))
+    follow([*steps, Block("sh", "", "pytest", 0)], tmp_path, monkeypatch)
+
+
+def follow(steps, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     printed, compared = "", 0
     with serving(tmp_path / "carrier") as port:
-        for step in STEPS:
+        for step in steps:
             if "/" in step.mark:
                 (tmp_path / step.mark).write_text(step.text)
             elif step.language == "json":
@@ -62,4 +72,4 @@ def test_it_works_from_an_empty_folder(tmp_path, monkeypatch):
                     else:
                         printed = run(tmp_path, "sh", "-c", command)
     assert compared
-    assert "9 passed" in printed
+    assert "7 passed" in printed

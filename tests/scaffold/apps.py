@@ -21,6 +21,16 @@ def python(folder, *arguments, status=0):
     return run(folder, sys.executable, *arguments, status=status)
 
 
+def recording(program, folder, monkeypatch, also="", status=0):
+    """Put a stand-in for a program on the PATH. Returns a function that lists its calls."""
+    script, log = folder / "bin" / program, folder / f"{program}.log"
+    script.parent.mkdir(exist_ok=True)
+    script.write_text(f'#!/bin/sh\necho "$@" {also} >> "{log}"\nexit {status}\n')
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", str(script.parent), prepend=os.pathsep)
+    return lambda: log.read_text().splitlines()
+
+
 def contents(folder):
     return {
         path.relative_to(folder).as_posix(): path.read_bytes()

@@ -6,6 +6,7 @@ import shutil
 import sys
 from subprocess import PIPE, STDOUT, Popen
 from urllib.request import ProxyHandler, Request, build_opener
+from zipfile import ZipFile
 
 import pytest
 
@@ -15,6 +16,7 @@ from convoy.operate import scaffold
 from tests.deploy import deployment
 from tests.deploy.deployment import ROOT
 from tests.deploy.test_functions_runtime import drive
+from tests.deploy.test_template import rights
 from tests.scaffold.apps import CONVOY, contents, python, run
 from tests.support import tools
 
@@ -35,19 +37,9 @@ def copy(app, tmp_path):
     return shutil.copytree(app, tmp_path / "copy")
 
 
-def test_its_own_tests_pass_on_its_own_copy_of_the_engine(copy):
-    (copy / "tests/test_engine.py").write_text(
-        "import convoy\n"
-        "def test_the_copy_is_imported(pytestconfig):\n"
-        "    assert convoy.__path__ == [str(pytestconfig.rootpath / 'convoy')]\n"
-    )
-    assert "7 passed" in python(copy, "-P", "-m", "pytest")
-
-
-def test_its_tests_notice_a_workflow_that_would_be_deployed_without_a_queue(copy):
-    rules = copy / "functions/tickets.py"
-    rules.write_text(rules.read_text().replace('Workflow("tickets"', 'Workflow("cases"'))
-    assert "List the same names" in python(copy, "-m", "pytest", "tests/test_infra.py", status=1)
+def test_it_is_small_and_its_own_tests_pass(copy):
+    assert len(contents(copy)) <= 30
+    assert "4 passed" in python(copy, "-P", "-m", "pytest")
 
 
 def test_its_code_is_tidy_and_typed(app, tmp_path):
@@ -63,7 +55,7 @@ def test_nothing_of_the_bundled_business_is_left(app):
     assert not {
         name: found[0]
         for name, data in files.items()
-        if not name.startswith("convoy/") and (found := THE_BUNDLED_BUSINESS.search(data.decode()))
+        if not name.endswith(".whl") and (found := THE_BUNDLED_BUSINESS.search(data.decode()))
     }
 
 
@@ -76,22 +68,34 @@ def test_it_has_every_function_of_the_bundled_app_that_is_not_about_its_business
     }
 
 
-def test_its_template_compiles_clean_and_creates_its_queues(app, monkeypatch):
+def test_its_template_compiles_clean_and_follows_its_code(copy, monkeypatch):
+    app = copy
+    (app / "functions/workflows.py").write_text(
+        "from dataclasses import replace\n"
+        "from convoy import Convoy\n"
+        "from functions.tickets import tickets\n"
+        "cases = replace(tickets, name='cases')\n"
+        "convoy = Convoy([tickets, cases], prefix='desk-', connection='DeskBus')\n"
+    )
     bicep = shutil.which("bicep", path=ROOT / ".tools/bin") or tools.program(
         "bicep", "put it on PATH, or install micromamba and run `make test`"
     )
     compiled = json.loads(run(app, bicep, "build", "--stdout", "infra/main.bicep"))  # no warning
     monkeypatch.setattr(deployment, "ROOT", app)
     monkeypatch.setattr(deployment, "template", lambda: compiled)
-    deployed = deployment.Deployment()
+    deployed = deployment.Deployment(CONVOY_PRODUCERS="shop")
 
     needed = queues_of(load_app(app, settings=deployed.settings, sample_settings=False))
     created = {name: it["requiresSession"] for name, it in deployed.all("queues").items()}
     assert created == {name: queue.sessions for name, queue in needed.items()}
-    assert created == {"ledger": True, "tickets": True, "replies": False, "reports": False}
+    assert [*created] == ["desk-ledger", "desk-tickets", "desk-cases", "replies", "reports"]
+    assert rights(deployed, "shop") == {("Sender", "queues/desk-ledger")}
+    assert {name for name in deployed.settings if "Bus__" in name} == {
+        f"DeskBus__{part}" for part in ("fullyQualifiedNamespace", "credential", "clientId")
+    }
 
 
-def test_microsofts_runtime_indexes_what_is_uploaded_without_convoy_installed(app, copy):
+def test_microsofts_runtime_indexes_what_is_uploaded_from_its_requirements_alone(app, copy):
     runtime = ROOT / ".tools/runtime/bin/python"
     if not runtime.exists():
         tools.missing("The Functions runtime", "install Python 3.13 and run `make test`")
@@ -99,19 +103,16 @@ def test_microsofts_runtime_indexes_what_is_uploaded_without_convoy_installed(ap
     ignored = run(copy, "git", "ls-files", "-z", "-o", "-i", "--exclude-from=.funcignore")
     for name in filter(None, ignored.split("\0")):
         (copy / name).unlink()
-    assert contents(copy / "convoy") == contents(app / "convoy")
+    # As the remote build does it, in the app's folder. On Azure the host brings the runtime.
+    pip = (runtime, "-m", "pip", "--disable-pip-version-check")
+    [worker] = re.findall("azure.functions.runtime==.*", run(copy, *pip, "freeze"))
+    install = ("install", "--no-compile", "--target=.python_packages/lib/site-packages")
+    run(copy, *pip, *install, "--prefer-binary", "-r", "requirements.txt", worker)
 
-    report = drive(runtime, copy, {})
+    report = drive(runtime, copy, {}, options=["-S"])  # without the interpreter's own packages
 
     indexed = [it["name"] for it in report["functions"]]
     assert indexed == [it.name for it in load_app(app).functions]
-
-
-def test_its_copy_of_the_engine_does_not_make_apps(app, tmp_path):
-    program = "from convoy.operate.scaffold import *; import sys; create(Path(sys.argv[1]))"
-    printed = run(app, sys.executable, "-c", program, tmp_path / "another", status=1)
-    assert "Use the `convoy` command of an installed Convoy" in printed
-    assert not (tmp_path / "another").exists()
 
 
 @pytest.mark.parametrize("convoy", [(CONVOY,), (sys.executable, "-m", "convoy")])
@@ -140,9 +141,16 @@ def test_it_serves_its_console_and_api(copy):
             server.terminate()
 
 
-def test_the_command_refuses_to_make_it_twice_but_refreshes_it(copy):
-    before = contents(copy)
-    assert "Nothing was written" in run(copy, CONVOY, "init", ".", status=2)
-    shutil.rmtree(copy / "convoy")
+def test_a_command_says_so_if_its_engine_is_not_the_apps(copy):
+    fresh = contents(copy)
+    assert "engine" not in run(copy, CONVOY, "queues")
+    [pinned] = copy.glob("*.whl")
+    with ZipFile(pinned, "a") as archive:
+        archive.writestr("convoy/retired.py", "")
+
+    assert run(copy, CONVOY, "doctor").count("engine is not the app's") == 1
+    pinned.unlink()
+    assert "cannot be read" in run(copy, CONVOY, "queues")
+
     run(copy, CONVOY, "init", "--refresh", ".")
-    assert contents(copy) == before
+    assert contents(copy) == fresh

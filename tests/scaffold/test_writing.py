@@ -1,20 +1,26 @@
-"""Making and refreshing an app never costs its developer a file."""
+"""Making, joining and refreshing an app never costs its developer a file."""
 
-import hashlib
-import json
-import shutil
+import re
 
 import pytest
 
 from convoy.core.errors import ConvoyError
 from convoy.operate.scaffold import create, refresh
-from tests.scaffold.apps import contents
+from tests.scaffold.apps import CONVOY, contents, python, run
 
-
-@pytest.fixture
-def app(tmp_path):
-    create(tmp_path / "app")
-    return tmp_path / "app"
+EXISTING = {
+    "function_app.py": (
+        "import azure.functions as func\n"
+        "import greetings\n"
+        "shop = func.FunctionApp()\n"
+        "@shop.route('hello')\n"
+        "def hello(req): return greetings.HELLO\n"
+    ),
+    "greetings.py": "HELLO = 'hello'\n",
+    "host.json": '{"version": "2.0"}',
+    "requirements.txt": "azure-functions\n",
+    "infra/main.tf": "# mine\n",
+}
 
 
 def put(path, text="mine"):
@@ -22,10 +28,57 @@ def put(path, text="mine"):
     path.write_text(text)
 
 
-@pytest.mark.parametrize(
-    "name", ["README.md", "infra/local/Config.json", "functions", "convoy/mine.py", ".gitignore"]
-)
-def test_nothing_is_written_where_anything_would_be_overwritten(tmp_path, name):
+@pytest.fixture
+def existing(tmp_path):
+    for name, text in EXISTING.items():
+        put(tmp_path / name, text)
+    return tmp_path
+
+
+def test_an_existing_app_gets_what_it_lacks_and_works_once_the_printed_lines_are_added(existing):
+    before = contents(existing)
+
+    printed = run(existing, CONVOY, "init", ".")
+
+    after = contents(existing)
+    assert after.items() >= before.items()
+    # No list of uploads that leaves out its own modules, and no second deployment in its infra/.
+    assert {re.sub(r".*\.whl", "the wheel", name) for name in after.keys() - before} == {
+        *("functions/__init__.py", "functions/tickets.py", "functions/workflows.py"),
+        *("samples/tickets.jsonl", "tests/test_tickets.py"),
+        *("the wheel", "local.settings.sample.json", ".gitignore"),
+    }
+    additions = dict(re.findall(r"Add to (.*):\n((?:  .*\n)+)", printed))
+    assert additions.keys() == {"function_app.py", "requirements.txt", ".funcignore"}
+    for name, lines in additions.items():
+        with (existing / name).open("a") as file:
+            file.write(re.sub("(?m)^  ", "", lines))
+    assert "5  applied" in run(existing, CONVOY, "run", "samples/tickets.jsonl")
+    assert "4 passed" in python(existing, "-m", "pytest")
+    assert create(existing) == ([], {})
+
+
+def test_the_example_does_not_hide_a_module_called_functions(existing):
+    put(existing / "functions.py")
+    written, lines = create(existing)
+    assert not [name for name in written if "tickets" in name or name.startswith("functions")]
+    assert "Convoy([" in lines["function_app.py"][0]
+
+
+def test_a_list_of_uploads_that_would_leave_out_the_wheel_is_noticed(existing):
+    put(existing / ".funcignore", "/*\n!/function_app.py\n")
+    assert create(existing).lines_to_add[".funcignore"] == ["!/*.whl"]
+
+
+@pytest.mark.parametrize("name", ["README.md", ".gitignore", "tests/test_tickets.py", "host.json"])
+def test_a_new_app_leaves_a_file_that_is_there_as_it_is(tmp_path, name):
+    put(tmp_path / name)
+    assert "function_app.py" in create(tmp_path).written
+    assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["functions", "convoy/mine.py", "convoy.py"])
+def test_nothing_is_written_where_the_app_could_not_work(tmp_path, name):
     put(tmp_path / name)
     with pytest.raises(ConvoyError, match=f"Nothing was written.*{name.removesuffix('/mine.py')}"):
         create(tmp_path)
@@ -34,16 +87,8 @@ def test_nothing_is_written_where_anything_would_be_overwritten(tmp_path, name):
 
 def test_a_broken_link_is_not_written_through(tmp_path):
     (tmp_path / "host.json").symlink_to(tmp_path / "elsewhere")
-    with pytest.raises(ConvoyError, match=r"host\.json"):
-        create(tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["host.json"]
-
-
-def test_an_app_can_be_made_beside_other_files(tmp_path):
-    put(tmp_path / "tests/test_mine.py")
     create(tmp_path)
-    assert (tmp_path / "tests/test_mine.py").read_text() == "mine"
-    assert (tmp_path / "function_app.py").is_file()
+    assert not (tmp_path / "elsewhere").exists()
 
 
 @pytest.mark.parametrize("folder", ["file", "file/app"])
@@ -54,46 +99,24 @@ def test_a_file_where_the_folder_should_be_is_named(tmp_path, folder):
     assert contents(tmp_path) == {"file": b"mine"}
 
 
-def test_a_refresh_replaces_an_older_engine_and_its_requirements_and_nothing_else(app):
-    put(app / "functions/tickets.py")
-    with (app / "requirements.txt").open("a") as requirements:
-        requirements.write("mine>=1\n")
-    wanted = contents(app)
-    shutil.rmtree(app / "convoy")
-    put(app / "convoy/retired.py", "old")
-    digests = {"retired.py": hashlib.sha256(b"old").hexdigest()}
-    put(app / "convoy/vendored.json", json.dumps({"version": "0.0.1", "files": digests}))
-    (app / "requirements.txt").write_bytes(b"retired<1\n" + wanted["requirements.txt"])
+@pytest.mark.parametrize("place", ["./", "vendor/"])
+def test_a_refresh_replaces_the_wheel_and_its_line_and_nothing_else(tmp_path, place):
+    old = f"{place}sequential_convoy-0.0.1-py3-none-any.whl"
+    put(tmp_path / old)
+    listed = "mine>=1\r\n{}  # the engine\r\nyours\r\n"
+    (tmp_path / "requirements.txt").write_bytes(listed.format(old).encode())
 
-    refresh(app)
+    new = place + refresh(tmp_path)
 
-    assert contents(app) == wanted
-
-
-@pytest.mark.parametrize("name", ["core/rules.py", "mine.py", "vendored.json"])
-def test_a_refresh_keeps_an_engine_that_was_edited_until_it_is_moved_aside(app, name):
-    fresh = contents(app)
-    put(app / "convoy" / name)
-    edited = contents(app)
-    with pytest.raises(ConvoyError, match="would be lost"):
-        refresh(app)
-    assert contents(app) == edited
-
-    (app / "convoy").rename(app.parent / "aside")
-    refresh(app)
-    assert contents(app) == fresh
+    files = contents(tmp_path)
+    assert files.keys() == {"requirements.txt", new.removeprefix("./")}
+    assert files["requirements.txt"] == listed.format(new).encode()
+    refresh(tmp_path)
+    assert contents(tmp_path) == files
 
 
-def test_compiled_files_and_converted_line_endings_are_not_edits(app):
-    fresh, rules = contents(app), app / "convoy/core/rules.py"
-    rules.write_bytes(rules.read_bytes().replace(b"\n", b"\r\n"))
-    put(app / "convoy/core/__pycache__/rules.cpython-311.pyc")
-    refresh(app)
-    assert contents(app) == fresh
-
-
-def test_a_folder_that_init_did_not_make_is_not_refreshed(tmp_path):
+def test_an_app_that_pins_no_wheel_is_not_refreshed(tmp_path):
     put(tmp_path / "requirements.txt")
-    with pytest.raises(ConvoyError, match="not an app that `convoy init` made"):
+    with pytest.raises(ConvoyError, match="names no wheel"):
         refresh(tmp_path)
     assert contents(tmp_path) == {"requirements.txt": b"mine"}

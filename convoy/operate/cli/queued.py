@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from convoy.core.errors import Malformed
-from convoy.core.ledger import LEDGER_QUEUE, Delivery
+from convoy.core.ledger import Delivery
 from convoy.core.messages import Pack, decode_request
 from convoy.local.bus import DEAD, LocalBus
 from convoy.operate.cli.site import Site
@@ -16,14 +16,15 @@ async def queued(site: Site) -> Queued:
     """The ledger queue is read first, so that what moves on meanwhile is met further along."""
     assert site.embedded is not None
     broker, reader = site.embedded.broker, site.engine.forwarder.reader
+    ledger, *workflows = site.app.convoy.queues
     in_ledger = [
         found
-        async for message in _messages(broker, LEDGER_QUEUE)
+        async for message in _messages(broker, ledger)
         for found in reader.unpack(
             Delivery(message.body, message.id, message.session or "", 0, 0)
         ).transactions.items()
     ]
-    for workflow in site.engine.workflows:
+    for workflow in workflows:
         async for message in _messages(broker, workflow):
             with suppress(Malformed):
                 if isinstance(pack := decode_request(message.body), Pack):
