@@ -13,7 +13,7 @@ from convoy.core.errors import Unavailable
 from convoy.core.http import Http
 from convoy.local.bus import DEAD, LocalBus
 from convoy.local.database import Database
-from convoy.local.host import Host, queue_path
+from convoy.local.host import Host
 from convoy.local.http import LocalHttp
 from convoy.local.loader import App
 from convoy.local.sent import SentMessages
@@ -105,8 +105,8 @@ def queues_of(app: App) -> dict[str, QueueOptions]:
         if queue.strip()
     }
     for function in app.triggered_by("serviceBusTrigger"):
-        if "queueName" in function.trigger and not (path := queue_path(app, function)).endswith(
-            DEAD
-        ):
+        if (path := function.queue_path(app.settings) or "").endswith(DEAD):
+            queues.setdefault(path.removesuffix(DEAD), _PLAIN)
+        else:
             queues[path] = QueueOptions(sessions=bool(function.trigger.get("isSessionsEnabled")))
     return queues | dict.fromkeys(app.convoy.queues, QueueOptions())

@@ -163,7 +163,7 @@ class Host:
         idle_timeouts: bool,
         on_failure: OnFailure | None,
     ) -> Listener:
-        path = queue_path(self.app, function)
+        path = function.queue_path(self.app.settings) or ""
         queue = self.broker.queues.get(path.removesuffix(DEAD))
         if queue is None:
             raise Misconfigured(f"{function.name} reads {path}, but there is no such queue.")
@@ -214,11 +214,6 @@ class Host:
                 return await result if isawaitable(result) else result
         finally:
             current_backend.reset(token)
-
-
-def queue_path(app: App, function: Function) -> str:
-    """The queue, or dead-letter queue, that a Service Bus trigger reads."""
-    return function.queue_path(app.settings) or ""
 
 
 @cache
