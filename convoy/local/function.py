@@ -60,9 +60,11 @@ class Function:
 def index(app: FunctionRegister) -> tuple[Function, ...]:
     functions = []
     for function in app.get_functions():
-        bindings = [json.loads(binding) for binding in function.get_raw_bindings()]
-        [trigger] = [binding for binding in bindings if binding["type"].endswith("Trigger")]
-        others = tuple(binding for binding in bindings if binding is not trigger)
+        bindings = {it["name"]: it for it in map(json.loads, function.get_raw_bindings())}
+        declared = function.get_trigger()
+        assert declared, "the SDK refuses a function without one"
+        trigger = bindings.pop(declared.name)
+        others = tuple(bindings.values())
         name = str(function.get_function_name())
         functions.append(Function(name, function.get_user_function(), trigger, others))
     return tuple(functions)

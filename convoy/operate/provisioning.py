@@ -35,7 +35,7 @@ def deployed_settings(root: Path) -> dict[str, str]:
 
 def azd_values(convoy: Convoy) -> dict[str, str]:
     """What infra/main.parameters.json takes from the code."""
-    return {"CONVOY_QUEUES": ",".join(convoy.queues), "CONVOY_CONNECTION": convoy.connection}
+    return {"CONVOY_QUEUES": ",".join(convoy.queues), "CONVOY_BUS_SETTING": convoy.connection}
 
 
 def tell_azd(convoy: Convoy) -> None:

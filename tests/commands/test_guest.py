@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from dataclasses import replace
 from datetime import timedelta
 
@@ -18,7 +19,7 @@ from convoy.testing import Harness, Simulation
 from tests.support.amqp_front import namespace
 
 APP = """
-import asyncio, os
+import asyncio
 import azure.functions as func
 from convoy import NEW, Convoy, Entity, Lifecycle, Op, State, Workflow
 
@@ -65,6 +66,12 @@ def guid(req): ...
 @app.route("context")
 def context(req, context): ...
 
+@app.generic_trigger("event", "novel")
+def generic(event): ...
+
+@app.service_bus_queue_trigger("message", "Bus", "bulk/$DeadLetterQueue")
+def only_dead_letters(message): ...
+
 @app.route("hello")
 def hello(req: func.HttpRequest) -> str:
     return "hello"
@@ -99,7 +106,7 @@ def test_two_files_are_enough_for_the_commands(convoy, enter, options):
     assert convoy("send", convoy.file({**WORK, "id": "t2"})).code == 0
     commands = [
         *("status", "todos", "held", "subqueues", "skip jobs G", "run", "show jobs J"),
-        *("unreadables", "pause jobs", "resume jobs", "sweep jobs", "trace jobs"),
+        *("unreadables", "messages", "pause jobs", "resume jobs", "sweep jobs", "trace jobs"),
         *("doctor --smoke", "schema", "diagram", "queues", "erase jobs G --yes"),
     ]
 
@@ -116,19 +123,8 @@ def test_what_the_embedded_host_cannot_run_is_passed_over_and_named_once(convoy,
 
     assert (ran.code, traced.code, convoy("status").code, convoy("doctor").code) == (0, 0, 0, 0)
     [said] = (ran.err + traced.err).splitlines()
-    names = [
-        "batch",
-        "topic",
-        "unset",
-        "sdk",
-        "namesake",
-        "blob",
-        "interval",
-        "output",
-        "guid",
-        "context",
-    ]
-    assert [name for name in (*names, "hello") if f" {name} (" in said] == names
+    *unrunnable, _, _ = re.findall(r"def (\w+)", UNRUNNABLE)
+    assert re.findall(r"(?:over|,) (\w+) \(", said) == unrunnable
     with Harness() as app:
         app.send(WORK)
         app.advance(hours=1)

@@ -86,7 +86,7 @@ def test_the_hook_gives_azd_the_deployed_queues_whatever_the_local_settings(
 
     assert calls() == [
         f"env set CONVOY_QUEUES ledger,orders{last}",
-        "env set CONVOY_CONNECTION ServiceBusConnection",
+        "env set CONVOY_BUS_SETTING ServiceBusConnection",
     ]
 
 
