@@ -12,7 +12,7 @@ import azure.functions as func
 
 from convoy.azure.receiving import receive
 from convoy.core.ledger import LEDGER_QUEUE
-from convoy.runtime.deadline import Allowance
+from convoy.runtime.deadline import Allowance, Deadline
 
 if TYPE_CHECKING:
     from convoy.app import Convoy
@@ -31,7 +31,7 @@ def add_triggers(app: func.Blueprint, convoy: "Convoy", allowance: Allowance) ->
     @reads(LEDGER_QUEUE)
     async def ledger_processor(message: func.ServiceBusMessage) -> None:
         """Send each transaction on to its workflow's queue, with its key's ID as the session ID."""
-        async with allowance.start():
+        with Deadline(allowance):
             await convoy.engine().process_ledger(await receive(message))
 
     def add_consumer(workflow: str) -> None:
@@ -39,7 +39,7 @@ def add_triggers(app: func.Blueprint, convoy: "Convoy", allowance: Allowance) ->
         @reads(workflow)
         async def consumer(message: func.ServiceBusMessage) -> None:
             """Apply a key's transactions, or park them behind one that cannot apply yet."""
-            async with allowance.start():
+            with Deadline(allowance):
                 await convoy.engine().consume(workflow, await receive(message))
 
     def add_drain(queue: str) -> None:
@@ -47,7 +47,7 @@ def add_triggers(app: func.Blueprint, convoy: "Convoy", allowance: Allowance) ->
         @reads(queue, dead_letters=True)
         async def drain(message: func.ServiceBusMessage) -> None:
             """Put back in line what the broker gave up on."""
-            async with allowance.start():
+            with Deadline(allowance):
                 await convoy.engine().drain(queue, await receive(message))
 
     for workflow in convoy.workflows:
@@ -60,5 +60,5 @@ def add_triggers(app: func.Blueprint, convoy: "Convoy", allowance: Allowance) ->
     @app.timer_trigger(arg_name="timer", schedule=schedule)
     async def monitor_batch(timer: func.TimerRequest) -> None:
         """The safety net. Scheduled messages do the timely work, so this can run rarely."""
-        async with allowance.start():
+        with Deadline(allowance):
             await convoy.engine().monitor()

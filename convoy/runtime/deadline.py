@@ -10,6 +10,7 @@ import asyncio
 from contextvars import ContextVar
 from math import inf
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from convoy.core.errors import Unavailable
 
@@ -31,37 +32,66 @@ class Allowance(NamedTuple):
         total = function_timeout - _MARGIN_SECONDS
         return cls(total - _LAST_TRY_SECONDS - rule_seconds, total)
 
-    def start(self) -> "Deadline":
-        return Deadline(self, asyncio.get_running_loop().time())
-
 
 class Deadline:
-    """One invocation's times, on the loop's clock. `async with` puts them in force."""
+    """One invocation's times, on the loop's clock. They are in force within a `with`."""
 
-    def __init__(self, allowance: Allowance, now: float) -> None:
-        self.give_up_at = now + allowance.patience
-        self.end_at = now + allowance.total
+    __slots__ = ("_task", "_token", "_watch", "end_at", "give_up_at", "missed")
 
-    async def __aenter__(self) -> None:
-        self._token = current_deadline.set(self)
-        self._timeout = asyncio.timeout_at(self.end_at if self.end_at < inf else None)
-        await self._timeout.__aenter__()
+    def __init__(self, allowance: Allowance) -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task, "the host runs each invocation in a task"
+        now = loop.time()
+        self.give_up_at, self.end_at = now + allowance.patience, now + allowance.total
+        self.missed = False
+        self._task = task
+        self._watch = _watches.get(loop) or _watches.setdefault(loop, _Watch())
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: object
-    ) -> None:
-        current_deadline.reset(self._token)
-        try:
-            await self._timeout.__aexit__(kind, error, None)
-        except TimeoutError:
-            raise Unavailable(
-                "The invocation was stopped just short of functionTimeout."
-            ) from error
+    def __enter__(self) -> None:
+        self._token = _current.set(self)
+        self._watch.add(self)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _current.reset(self._token)
+        self._watch.running.pop(self, None)
+        if self.missed and not self._task.uncancel() and kind is asyncio.CancelledError:
+            raise Unavailable("It was stopped just short of functionTimeout.") from error
+
+    def miss(self) -> None:
+        self.missed = True
+        self._task.cancel()
 
 
-_NEVER = Deadline(Allowance(inf, inf), 0)
-current_deadline: ContextVar[Deadline] = ContextVar("current_deadline", default=_NEVER)
+class _Watch:
+    """One timer for all of a loop's invocations. One each would slow small ones by a tenth."""
+
+    def __init__(self) -> None:
+        self.running: dict[Deadline, None] = {}  # not a set, whose order no seed could replay
+        self._look_at = inf
+
+    def add(self, deadline: Deadline) -> None:
+        self.running[deadline] = None
+        if deadline.end_at < self._look_at:
+            self._look_at = deadline.end_at
+            asyncio.get_running_loop().call_at(self._look_at, self._look, self._look_at)
+
+    def _look(self, now: float) -> None:
+        running, self.running, self._look_at = self.running, {}, inf
+        for deadline in sorted(running, key=lambda it: it.end_at):
+            if deadline.end_at <= now:
+                deadline.miss()
+            else:
+                self.add(deadline)
+
+
+_watches: WeakKeyDictionary[asyncio.AbstractEventLoop, _Watch] = WeakKeyDictionary()
+_current: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
+
+
+def end_of_patience() -> float:
+    return deadline.give_up_at if (deadline := _current.get()) else inf
 
 
 def seconds_left() -> float:
-    return current_deadline.get().end_at - asyncio.get_running_loop().time()
+    deadline = _current.get()
+    return deadline.end_at - asyncio.get_running_loop().time() if deadline else inf

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from convoy.core.errors import Conflict, Interrupted
 from convoy.core.lifecycle import Backoff
-from convoy.runtime.deadline import current_deadline
+from convoy.runtime.deadline import end_of_patience
 
 PATIENCE_SECONDS = 8 * 60
 """At most. An invocation's deadline, which follows from `functionTimeout`, may come sooner."""
@@ -21,7 +21,7 @@ log = logging.getLogger("convoy")
 async def patiently(work: Callable[[], Awaitable[_T]], seconds: float = PATIENCE_SECONDS) -> _T:
     """Run `work`, which must be safe to repeat, until it is not interrupted."""
     loop = asyncio.get_running_loop()
-    give_up_at, failures = min(loop.time() + seconds, current_deadline.get().give_up_at), 0
+    give_up_at, failures = min(loop.time() + seconds, end_of_patience()), 0
     while True:
         try:
             return await work()

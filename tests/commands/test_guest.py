@@ -251,6 +251,26 @@ def test_an_invocation_that_hangs_ends_itself_before_the_host_would(enter, monke
         app.send(WORK)
 
 
+def test_each_invocation_has_its_own_time(enter, monkeypatch):
+    enter()
+    lasted = []
+
+    async def hang_once(engine, queue, received):
+        started = engine.backend.clock()
+        if received.deliveries == 1:
+            try:
+                await asyncio.sleep(1000)
+            finally:
+                lasted.append(round(engine.backend.clock() - started))
+
+    monkeypatch.setattr(Engine, "consume", hang_once)
+    with Harness() as app:
+        wakes = [Message(b"", "m", f"J{n}", app.now.timestamp() + 100 * n) for n in range(3)]
+        app.run(app.embedded.broker.send("jobs", wakes))
+        app.advance(minutes=10)
+    assert lasted == [290] * 3
+
+
 def test_a_monitor_batch_with_too_much_to_do_still_reports_in_time(enter, monkeypatch):
     enter()
     batches = []
