@@ -6,10 +6,10 @@ from itertools import combinations
 
 import pytest
 
-from convoy import Convoy
 from convoy.core.messages import decode_request
 from convoy.local.virtual_time import clock
 from convoy.ports import current_backend
+from convoy.runtime.engine import Engine
 from tests.simulation import ledgers, scenarios
 from tests.simulation.order_model import OrderModel
 
@@ -35,16 +35,16 @@ def in_sequence(transactions):
 @pytest.fixture
 def spans(monkeypatch):
     """By key: when each invocation of the consumer began and ended, and on which instance."""
-    spans, consume = defaultdict(list), Convoy.consume
+    spans, consume = defaultdict(list), Engine.consume
 
-    async def timed(convoy, queue, message):
+    async def timed(engine, queue, received):
         began = clock()
-        await consume(convoy, queue, message)
-        spans[decode_request(message.get_body()).key].append(
+        await consume(engine, queue, received)
+        spans[decode_request(received.delivery.body).key].append(
             (began, clock(), current_backend.get())
         )
 
-    monkeypatch.setattr(Convoy, "consume", timed)
+    monkeypatch.setattr(Engine, "consume", timed)
     return spans
 
 
