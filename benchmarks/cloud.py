@@ -31,7 +31,7 @@ from convoy.local.http import LocalHttp
 from convoy.local.loader import Function
 from convoy.local.store import LocalStore
 from convoy.local.virtual_time import clock
-from convoy.ports import Backend, Message, Page, Row, Write
+from convoy.ports import Backend, Message, Row, Scan, Write
 
 ROUND_TRIP: Final = 0.010
 CALLS: Final = ("send", "receive", "complete", "read", "write")
@@ -231,7 +231,7 @@ class _Store:
         async with self.turns:
             return await elsewhere(self._commit(partition, writes))
 
-    async def scan(self, *arguments: Any, **options: Any) -> Page:
+    async def scan(self, *arguments: Any, **options: Any) -> Scan:
         raise NotImplementedError("the model has no measured cost for a query")
 
     scan_partitions = scan

@@ -15,7 +15,7 @@ from typing import Final, NamedTuple
 import azure.functions as func
 
 from benchmarks.workloads import Outcome
-from convoy.core.view import KeyView
+from convoy.core.execution.view import KeyView
 from convoy.local.function import Function
 from convoy.local.loader import App, load_app
 from convoy.ports import Backend, Message, Write, current_backend

@@ -15,10 +15,11 @@ from convoy.azure import DEFAULT_CONNECTION, connect
 from convoy.azure.host_check import require_fit_host
 from convoy.azure.host_json import HostJson, folder_of_app
 from convoy.azure.triggers import add_triggers
+from convoy.core.define.workflow import Workflow
 from convoy.core.errors import Misconfigured
-from convoy.core.ledger import LEDGER_QUEUE
-from convoy.core.workflow import Workflow
+from convoy.core.intake.ledger import LEDGER_QUEUE
 from convoy.ports import Backend, current_backend
+from convoy.runtime.admin import Admin
 from convoy.runtime.deadline import Allowance
 from convoy.runtime.engine import Engine
 
@@ -97,6 +98,10 @@ class Convoy:
                 [*self.workflows.values()], backend, self.prefix
             )
         return engine
+
+    def admin(self, backend: Backend | None = None) -> Admin:
+        """What operators' tools use."""
+        return Admin(self.engine(backend))
 
     def connect(self, settings: Mapping[str, str]) -> Backend:
         """The namespace and the table that the settings name for this app."""

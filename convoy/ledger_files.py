@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from convoy.core import jsontext
-from convoy.core.envelopes import ShapeOf, entries
 from convoy.core.errors import Malformed
+from convoy.core.intake.envelopes import ShapeOf, entries
 from convoy.core.jsontext import show
 
 MAX_DOCUMENT = 32_000_000

@@ -93,7 +93,7 @@ def check_commit(writes: Sequence[Write]) -> None:
         )
 
 
-class Page(NamedTuple):
+class Scan(NamedTuple):
     rows: list[Row]
     """In ascending order. A page may be short, or empty, and still not be the last."""
     cursor: str | None
@@ -120,12 +120,12 @@ class Store(Protocol):
         *,
         cursor: str | None = None,
         limit: int = 1000,
-    ) -> Page:
+    ) -> Scan:
         """The rows of one partition with `start <= name < stop`."""
 
     async def scan_partitions(
         self, prefix: str, name: str, *, cursor: str | None = None, limit: int = 1000
-    ) -> Page:
+    ) -> Scan:
         """The row called `name` from each partition that starts with `prefix`."""
 
 

@@ -4,7 +4,6 @@ async with Producer.connect(connection_string, ledger="contoso") as producer:
     await producer.send([{"id": "t1", "orderId": "A-1", "op": "create"}])
 """
 
-import json
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from hashlib import blake2b
@@ -15,14 +14,14 @@ from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any, Self
 from uuid import uuid4
 
-from convoy.core import identity, jsontext
-from convoy.core.envelopes import ALIAS, ShapeOf
+from convoy.core import ids, jsontext
+from convoy.core.define.fields import identifier
 from convoy.core.errors import Malformed, TooLarge
-from convoy.core.fields import identifier
+from convoy.core.intake.envelopes import ALIAS, ShapeOf
+from convoy.core.intake.ledger import LEDGER_QUEUE, MAX_NESTING, MAX_TRANSACTION_BYTES, nesting
 from convoy.core.jsontext import show
 from convoy.core.keys import session_for
-from convoy.core.ledger import LEDGER_QUEUE, MAX_NESTING, MAX_TRANSACTION_BYTES, nesting
-from convoy.core.names import others, pick_filled
+from convoy.core.spelling import others, pick_filled
 from convoy.ledger_files import LedgerFile, standard_input
 from convoy.ports import MAX_MESSAGE_BYTES, Bus, Message
 
@@ -231,15 +230,15 @@ def _batch_prefix(batch: str) -> str:
             raise ValueError(f"is longer than {_LONGEST_BATCH} characters")
     except ValueError as error:
         raise Malformed(f"The batch's name {error}. Nothing was sent.") from None
-    return identity.batch_prefix(batch)
+    return ids.batch_prefix(batch)
 
 
 def _encode_value(transaction: Any) -> bytes:
     """For Python's own values, not all of which JSON can express."""
     try:
         body = _encode(transaction)
-        if b"null" in body:  # which is also what a float that is not finite would pass for
-            json.dumps(transaction, allow_nan=False, skipkeys=True, default=str)
+        if b"null" in body and not jsontext.is_finite(transaction):
+            raise ValueError
     except (AttributeError, TypeError, ValueError):
         raise Malformed("it holds NaN, or another value that JSON cannot express") from None
     return body

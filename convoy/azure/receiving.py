@@ -4,7 +4,7 @@ from datetime import UTC
 
 import azure.functions as func
 
-from convoy.core.ledger import Delivery
+from convoy.core.intake.source import Delivery
 from convoy.runtime.engine import Received
 from convoy.runtime.patience import pause_before_redelivery
 

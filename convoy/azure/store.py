@@ -18,8 +18,9 @@ from azure.data.tables.aio import TableClient
 
 from convoy.azure import failures
 from convoy.azure.connection import HTTP_OPTIONS, Connection, setting
+from convoy.core import jsontext
 from convoy.core.errors import Conflict, Malformed, Misconfigured, TooLarge, Unavailable
-from convoy.ports import ANY, Page, Row, Write, check_commit
+from convoy.ports import ANY, Row, Scan, Write, check_commit
 
 T = TypeVar("T")
 
@@ -120,13 +121,13 @@ class AzureStore:
         *,
         cursor: str | None = None,
         limit: int = 1000,
-    ) -> Page:
+    ) -> Scan:
         terms = {"PartitionKey eq": partition, "RowKey ge": start or None, "RowKey lt": stop}
         return await self._page(terms, cursor, limit)
 
     async def scan_partitions(
         self, prefix: str, name: str, *, cursor: str | None = None, limit: int = 1000
-    ) -> Page:
+    ) -> Scan:
         stem = prefix.rstrip("~")  # the last character that a name may hold has no successor
         past = stem[:-1] + chr(ord(stem[-1]) + 1) if stem else None
         terms = {"PartitionKey ge": prefix or None, "PartitionKey lt": past, "RowKey eq": name}
@@ -142,18 +143,18 @@ class AzureStore:
         await self._table.close()
         await self._connection.close()
 
-    async def _page(self, terms: dict[str, str | None], cursor: str | None, limit: int) -> Page:
+    async def _page(self, terms: dict[str, str | None], cursor: str | None, limit: int) -> Scan:
         query = " and ".join(
             f"{term} {_literal(text)}" for term, text in terms.items() if text is not None
         )
         token: Any = _token(cursor) if cursor else None
         size = max(1, min(limit, _PAGE_ROWS))
 
-        async def fetch() -> Page:
+        async def fetch() -> Scan:
             entities = self._table.query_entities(query, results_per_page=size)
             pages: Any = entities.by_page(token)
             rows = [_row(entity) async for entity in await anext(pages)]
-            return Page(rows, _cursor(pages.continuation_token))
+            return Scan(rows, _cursor(pages.continuation_token))
 
         return await self._call(fetch)
 
@@ -219,11 +220,11 @@ def _literal(text: str) -> str:
 
 
 def _cursor(token: _Token | None) -> str | None:
-    return urlsafe_b64encode(msgspec.json.encode(token)).decode() if token else None
+    return urlsafe_b64encode(jsontext.encode(token)).decode() if token else None
 
 
 def _token(cursor: str) -> _Token:
     try:
-        return msgspec.json.decode(urlsafe_b64decode(cursor), type=_Token)
+        return jsontext.reader(_Token)(urlsafe_b64decode(cursor))
     except (ValueError, msgspec.MsgspecError):
         raise Malformed("That cursor did not come from a page. Start again without one.") from None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import azure.functions as func
 
 from convoy.azure.receiving import receive
-from convoy.core.ledger import LEDGER_QUEUE
+from convoy.core.intake.ledger import LEDGER_QUEUE
 from convoy.runtime.deadline import Allowance, Deadline
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Every error that Convoy raises or understands."""
+"""Every error that Convoy raises or understands. `convoy.errors` has those that are public."""
 
 
 class ConvoyError(Exception):

@@ -1,14 +1,47 @@
-"""JSON as producers write it, read without losing a digit or a field."""
+"""All of Convoy's JSON, which is of two kinds.
+
+Others' JSON is read by `parse`, without losing a digit or a field: fractions become decimals, and
+what JSON forbids is kept for the reader to refuse by name. `write` gives it back as it came.
+
+Convoy's own records are written by `encode` and read by a `reader` of their type. They are known to
+be sound, so this is many times faster.
+"""
 
 import json
+from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from types import UnionType
+from typing import Any, TypeVar, overload
 
 import msgspec
 
 from convoy.core.errors import Malformed
 
 _LONGEST_INT = 1000  # int() refuses some thousands of digits, so a longer one is kept as text
+
+_T = TypeVar("_T")
+Reader = Callable[[bytes | msgspec.Raw], _T]
+DecodeError = msgspec.DecodeError
+
+# Convoy's own
+
+encode = msgspec.json.Encoder().encode
+"""Decimals become text."""
+encode_sorted = msgspec.json.Encoder(order="deterministic", enc_hook=str).encode
+encode_for_clients = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+decode = msgspec.json.Decoder().decode
+decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+@overload
+def reader(kind: type[_T]) -> Reader[_T]: ...
+@overload
+def reader(kind: UnionType) -> Reader[Any]: ...
+def reader(kind: Any) -> Reader[Any]:
+    return msgspec.json.Decoder(kind).decode
+
+
+# Others'
 
 
 def show(value: object) -> str:
@@ -113,6 +146,15 @@ def _parse(body: bytes | str, options: dict[str, Any]) -> Any:
         return json.loads(body, **options)
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise Malformed(explain(error)) from None
+
+
+def is_finite(value: Any) -> bool:
+    """Whether it is free of NaN and infinite floats, which `write` would turn into nulls."""
+    try:
+        json.dumps(value, allow_nan=False, skipkeys=True, default=str)
+    except ValueError:
+        return False
+    return True
 
 
 def explain(error: Exception) -> str:

@@ -16,13 +16,13 @@ from functools import cached_property
 from convoy.core import jsontext
 from convoy.core.errors import Damaged, Malformed
 from convoy.core.keys import Key, digest
-from convoy.core.pages import HEAD
-from convoy.core.stored import Judged
+from convoy.core.storage.pages import HEAD
+from convoy.core.storage.records import Judged
 from convoy.local.database import Database
 from convoy.local.lanes import Lanes, Stored
 from convoy.local.store import LocalStore
 from convoy.ports import Message
-from convoy.runtime.outbox import SENDER, mark_of
+from convoy.runtime.courier import SENDER, mark_of
 from convoy.runtime.repository import Repository
 
 

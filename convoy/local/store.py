@@ -6,7 +6,7 @@ from typing import Final
 
 from convoy.core.errors import Conflict, TooLarge
 from convoy.local.database import Database
-from convoy.ports import ANY, Page, Row, Write, check_commit
+from convoy.ports import ANY, Row, Scan, Write, check_commit
 
 _MAX_KEY_UNITS: Final = 512  # UTF-16 code units
 _MAX_PAGE_ROWS: Final = 1000
@@ -64,23 +64,23 @@ class LocalStore:
         *,
         cursor: str | None = None,
         limit: int = 1000,
-    ) -> Page:
+    ) -> Scan:
         rows, following = await self._page(
             "partition = ? AND name >= ? AND name < ? ORDER BY name",
             (partition, max(start, cursor or ""), _AFTER_ANY_KEY if stop is None else stop),
             limit,
         )
-        return Page(rows, following.name if following else None)
+        return Scan(rows, following.name if following else None)
 
     async def scan_partitions(
         self, prefix: str, name: str, *, cursor: str | None = None, limit: int = 1000
-    ) -> Page:
+    ) -> Scan:
         rows, following = await self._page(
             "partition >= ? AND partition < ? AND name = ? ORDER BY partition",
             (max(prefix, cursor or ""), prefix + _AFTER_ANY_KEY, name),
             limit,
         )
-        return Page(rows, following.partition if following else None)
+        return Scan(rows, following.partition if following else None)
 
     async def _page(
         self, where: str, values: tuple[str, ...], limit: int

@@ -9,13 +9,13 @@ from convoy.core import jsontext
 from convoy.core.errors import ConvoyError, Malformed
 from convoy.core.jsontext import show
 from convoy.core.keys import Key
-from convoy.core.messages import FORMAT, Action, ActionKind, Transaction
-from convoy.core.stored import HELD, REJECTED, Acted
+from convoy.core.storage import entries
+from convoy.core.storage.messages import FORMAT, Action, ActionKind, Transaction
+from convoy.core.storage.records import HELD, REJECTED, Acted
 from convoy.operate.lookup import NotFound, refuse_blanks, stored
 from convoy.operate.results import KeyName, Receipt
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 from convoy.runtime.patience import patiently
-from convoy.runtime.sending import as_message
 
 
 class Refused(ConvoyError):
@@ -36,10 +36,10 @@ class Actions:
     """
 
     def __init__(
-        self, engine: Engine, by: str, new_id: Callable[[], str] = lambda: uuid4().hex
+        self, admin: Admin, by: str, new_id: Callable[[], str] = lambda: uuid4().hex
     ) -> None:
         self._new_id = new_id
-        self._engine = engine
+        self._admin = admin
         self._by = by
 
     async def retry(self, key: Key, blocker: str | None = None) -> Ticket:
@@ -87,7 +87,7 @@ class Actions:
 
     async def position(self, key: Key, id: str, subqueue: str = REJECTED) -> str:
         """Where the first transaction with this id is parked."""
-        async for position, parked in (await stored(self._engine, key)).parked(subqueue):
+        async for position, parked in (await stored(self._admin, key)).queued(subqueue):
             if parked.transaction.id == id:
                 return position
         raise NotFound(f"{key} has no transaction {show(id)} in its {show(subqueue)} subqueue")
@@ -96,14 +96,14 @@ class Actions:
         """What the key's consumer made of a request, or None if it has not got to it."""
 
         async def read() -> Acted | None:
-            loaded = await self._engine.repository.load(ticket.key)
-            seen = await loaded.state.seen(f"a/{ticket.id}") if loaded else None
-            if loaded is None or seen is None:
+            state = await self._admin.load(ticket.key)
+            seen = await state.seen(entries.action(ticket.id)) if state else None
+            if state is None or seen is None:
                 return None
-            entry = await loaded.state.entry(seen.where)
+            entry = await state.entry(seen.where)
             if isinstance(entry, Acted):
                 return entry
-            erased = loaded.state.head.erased or 0
+            erased = state.head.erased or 0
             return Acted(erased, ticket.id, "erase", "", True, "the key was erased")
 
         return await patiently(read, seconds=10)
@@ -125,18 +125,18 @@ class Actions:
     async def outcome(self, key: Key, id: str) -> Receipt:
         """What has come of the request with this id, so far. One never sent stays `pending`."""
         refuse_blanks(id=id)
-        await stored(self._engine, key)
+        await stored(self._admin, key)
         return await self.receipt(Ticket(key, id), 0)
 
     async def _blocker(self, key: Key, given: str | None) -> str:
         refuse_blanks(blocker=given)
         if given is not None:
             return given
-        state = await stored(self._engine, key)
+        state = await stored(self._admin, key)
         if state.head.hold is None:
             if not state.count(HELD):
                 raise Refused(f"{key} is not held")
-            paused = await self._engine.consumers[key.workflow].pause.read()
+            paused = await self._admin.is_paused(key.workflow)
             waits = "its workflow is paused" if paused else "its transactions await their turns"
             raise Refused(f"{key} has no blocker: {waits}")
         return state.head.hold.blocker
@@ -151,23 +151,23 @@ class Actions:
         source: str | None = None,
         destination: str | None = None,
     ) -> Ticket:
-        engine, id = self._engine, self._new_id()
-        await stored(engine, key)  # a mistyped key must not get a history, or a tombstone
+        admin, id = self._admin, self._new_id()
+        await stored(admin, key)  # a mistyped key must not get a history, or a tombstone
         if kind in ("replace", "correct", "apply"):
             fields = jsontext.parse(transaction) if isinstance(transaction, str) else transaction
-            transaction = fit_to_send(engine, key, kind, fields, id)
+            transaction = fit_to_send(admin, key, kind, fields, id)
         action = Action(
             id, kind, self._by, target, transaction, source, destination, format=FORMAT, key=key
         )
-        await engine.backend.bus.send(key.workflow, [as_message(action)])
+        await admin.request([action])
         return Ticket(key, id)
 
 
-def fit_to_send(engine: Engine, key: Key, kind: ActionKind, fields: Any, id: str) -> Transaction:
+def fit_to_send(admin: Admin, key: Key, kind: ActionKind, fields: Any, id: str) -> Transaction:
     """The transaction that an operator wrote, if it is well formed and meant for this key."""
-    reader = engine.forwarder.reader
-    transaction = reader.correction(fields, id, engine.backend.clock())
+    reader = admin.ledger
+    transaction = reader.correction(fields, id, admin.clock())
     reader.check_meant_for(key, fields)
-    if flaw := engine.workflows[key.workflow].read(transaction, operator=kind == "apply").flaw:
+    if flaw := admin.workflows[key.workflow].parse(transaction, operator=kind == "apply").flaw:
         raise Malformed(f"the transaction is malformed: {flaw}")
     return transaction

@@ -9,21 +9,21 @@ from typing import Any, Literal, NamedTuple
 from uuid import uuid4
 
 from convoy.core import jsontext
-from convoy.core.context import check_subqueue_name
 from convoy.core.errors import Malformed, Misconfigured
+from convoy.core.execution.context import check_subqueue_name
 from convoy.core.jsontext import show
 from convoy.core.keys import Key, digest
-from convoy.core.messages import Transaction
-from convoy.core.names import fold
-from convoy.core.state import KeyState
-from convoy.core.stored import HELD, REJECTED
-from convoy.core.waiting import Reason
+from convoy.core.outgoing.index import Reason
+from convoy.core.spelling import fold
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.messages import Transaction
+from convoy.core.storage.records import HELD, REJECTED
 from convoy.operate.actions import Actions, Refused, fit_to_send
 from convoy.operate.lookup import checked, heads, hold_kind, refuse_blanks, workflow_named
 from convoy.operate.overview import Filter, index_of
 from convoy.operate.paging import Place, page_of, repeatable, walk
 from convoy.operate.results import BulkPage, KeyName, Page, Target
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 
 BulkKind = Literal["retry", "skip", "replace", "correct", "dismiss", "move", "apply", "close"]
 _PAGE_SIZE = 100
@@ -52,8 +52,8 @@ _Choices = AsyncIterator[tuple[str, _Chosen | None]]
 
 
 class Bulk:
-    def __init__(self, engine: Engine, by: str) -> None:
-        self._engine = engine
+    def __init__(self, admin: Admin, by: str) -> None:
+        self._admin = admin
         self._by = by
 
     async def act(
@@ -83,7 +83,7 @@ class Bulk:
         For `replace` and `correct`, `fields` is laid over each transaction's own. For `apply` it
         is the operator op. `preview` sends nothing. Give an interrupted action its `run` again.
         """
-        name, run = workflow_named(self._engine, workflow).name, _run_name(run)
+        name, run = workflow_named(self._admin, workflow).name, _run_name(run)
         wanted = Filter(customer, type, role, error)
         fields = jsontext.parse(fields) if isinstance(fields, str) else fields
         _check_fit(action, **vars(wanted), fields=fields, source=source, destination=destination)
@@ -109,7 +109,7 @@ class Bulk:
         @repeatable
         async def choose() -> Page[_Chosen]:
             return await page_of(
-                walk(self._engine, [name], index, within, Place.read(cursor)), limit
+                walk(self._admin, [name], index, within, Place.read(cursor)), limit
             )
 
         page = await choose()
@@ -143,9 +143,9 @@ class Bulk:
         limit: int = _PAGE_SIZE,
     ) -> BulkPage:
         """Erase every key of one customer in a workflow, for good. `preview` sends nothing."""
-        if not workflow_named(self._engine, workflow).per_customer:
+        if not workflow_named(self._admin, workflow).per_customer:
             raise Refused(f"the keys of {workflow} have no customer; erase them one by one")
-        page = await heads(self._engine, workflow, checked("customer", customer), cursor, limit)
+        page = await heads(self._admin, workflow, checked("customer", customer), cursor, limit)
         run, targets = _run_name(run), []
         for head in page.items:
             chosen = _Chosen(head.key, f"{head.transactions:,} transactions")
@@ -157,12 +157,12 @@ class Bulk:
 
     async def _check_running(self, workflow: str, action: BulkKind) -> None:
         # Every key would refuse, and then count its request as judged for the rest of the run.
-        if await self._engine.consumers[workflow].pause.read():
+        if await self._admin.is_paused(workflow):
             raise Refused(f"{action} runs rules, and {workflow} is paused; resume it first")
 
     def _actions(self, run: str, action: str, chosen: _Chosen) -> Actions:
         id = digest(jsontext.write([run, action, chosen.once]))
-        return Actions(self._engine, self._by, lambda: id)
+        return Actions(self._admin, self._by, lambda: id)
 
     def _edited(self, action: BulkKind, chosen: _Chosen, fields: Any) -> Any:
         """The transaction to send, checked now so that a flaw stops the page before it starts."""
@@ -172,7 +172,7 @@ class Bulk:
         given = {*map(fold, fields)}
         edited = {name: value for name, value in own.items() if fold(name) not in given} | fields
         try:
-            fit_to_send(self._engine, chosen.key, action, edited, "check")
+            fit_to_send(self._admin, chosen.key, action, edited, "check")
         except Malformed as error:
             raise Malformed(f"for {chosen.key}, {error}") from None
         return edited
@@ -209,14 +209,14 @@ async def _blocker(state: KeyState, after: str, wanted: Filter, action: BulkKind
     if after or hold is None or not (wanted.owns(state) and wanted.takes_hold(hold)):
         return
     if hold.kind != "gap" or action == "skip":
-        front = await state.parked_at(HELD, hold.position)
+        front = await state.queued_at(HELD, hold.position)
         blocking = front.transaction if front else None
         yield HELD, _Chosen(state.head.key, hold.reason, hold.blocker, transaction=blocking)
 
 
 async def _parked(state: KeyState, after: str, wanted: Filter, subqueue: str) -> _Choices:
     if wanted.owns(state):
-        async for position, parked in state.parked(subqueue, after):
+        async for position, parked in state.queued(subqueue, after):
             it = parked.transaction
             about = f"{it.id!r}: {parked.reason}" if parked.reason else repr(it.id)
             # Rejected ones can share an id. A moved one can come back at another position.

@@ -2,8 +2,8 @@
 
 from inspect import getdoc
 
-from convoy.core.lifecycle import Lifecycle
-from convoy.core.workflow import Workflow
+from convoy.core.define.lifecycle import Lifecycle
+from convoy.core.define.workflow import Workflow
 from convoy.operate.results import LifecycleView, OperatorOp, StateView, WorkflowView
 
 
@@ -21,7 +21,7 @@ def describe(workflow: Workflow) -> WorkflowView:
 def operator_ops(workflow: Workflow) -> list[OperatorOp]:
     return [
         OperatorOp(op.name, getdoc(op.rule) or "", [*op.when], op.fields.model_json_schema())
-        for op in workflow.handlers.values()
+        for op in workflow.ops.values()
         if op.operator
     ]
 

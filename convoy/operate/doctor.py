@@ -5,19 +5,19 @@ from contextlib import suppress
 from math import inf
 
 from convoy.azure.host_check import Finding
+from convoy.core.define.workflow import Workflow
 from convoy.core.errors import ConvoyError, Interrupted, Misconfigured
 from convoy.core.jsontext import show
-from convoy.core.machine import entity_name
-from convoy.core.state import KeyState
-from convoy.core.stored import HELD
-from convoy.core.waiting import Reason
-from convoy.core.workflow import Workflow
+from convoy.core.outgoing.index import Reason
+from convoy.core.storage import entries
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.records import HELD
 from convoy.local.bus import DEAD
 from convoy.local.function import Function
 from convoy.local.loader import App
 from convoy.local.routes import Route
 from convoy.ports import Backend, QueueOptions
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 
 _ENOUGH_DELIVERIES = 100
 _SHORTEST_LOCK_SECONDS = 30
@@ -58,7 +58,7 @@ def _clashes(function: Function, app: App) -> Iterator[Finding]:
 
 
 async def check_queues(app: App, backend: Backend) -> AsyncIterator[Finding]:
-    bus, settings = backend.bus, app.convoy.engine(backend).settings
+    bus, settings = backend.bus, app.convoy.admin(backend).settings
     for queue in sorted(app.convoy.queues):
         options = await bus.options(queue)
         if options is None:
@@ -99,20 +99,20 @@ def _judge(options: QueueOptions) -> Iterator[tuple[bool, str]]:
         yield False, f"has locks of {options.lock_seconds:g} s, which are easily lost. {fix}"
 
 
-async def check_waiting_keys(engine: Engine) -> AsyncIterator[Finding]:
+async def check_waiting_keys(admin: Admin) -> AsyncIterator[Finding]:
     """The keys that wait for something, and that this code could not carry on."""
     found = 0
-    for name, workflow in engine.workflows.items():
-        if await engine.consumers[name].pause.read():
+    for name, workflow in admin.workflows.items():
+        if await admin.is_paused(name):
             yield Finding(False, f"{name} is paused. `convoy resume {name}` ends that.")
         for position, reason in enumerate(_INDEXES):
-            async for _, state in engine.monitors[name].listed(reason):
+            async for _, state in admin.listed(name, reason):
                 if not state.head.index.keys().isdisjoint(_INDEXES[:position]):
                     continue  # it was in an earlier index
                 if obstacle := await _obstacle(state, workflow):
                     found += 1
                     if found <= _MOST_KEYS:
-                        text = engine.settings.fit_to_keep(obstacle)
+                        text = admin.settings.fit_to_keep(obstacle)
                         yield Finding(True, f"{state.head.key} cannot go on: {text}.")
     if found > _MOST_KEYS:
         yield Finding(True, f"In all, {found:,} keys cannot go on.")
@@ -125,8 +125,8 @@ async def _obstacle(state: KeyState, workflow: Workflow) -> str | None:
             f"version {head.workflow_version} of the workflow wrote it, and this is version"
             f" {workflow.version}; deploy the later one"
         )
-    for name in dict.fromkeys([entity_name(workflow.main.kind, head.key.id), *head.live]):
-        kind = name.split("/")[1]
+    for name in dict.fromkeys([entries.entity(workflow.main.kind, head.key.id), *head.live]):
+        kind, _ = entries.kind_and_id(name)
         if kind not in workflow.by_kind:
             return f"it has an unfinished {kind}, for which there is no lifecycle; put that back"
         try:
@@ -141,11 +141,11 @@ async def _obstacle(state: KeyState, workflow: Workflow) -> str | None:
                 f"its stored {kind} does not load ({type(error).__name__}); raise the workflow's"
                 " version and add a migration, or mend the one that fails"
             )
-    async for position, parked in state.parked(HELD):
-        transaction = parked.transaction
+    async for position, queued in state.queued(HELD):
+        transaction = queued.transaction
         is_known = head.hold and head.hold.malformed and head.hold.position == position
-        if parked.spent or parked.reason or transaction.flaw or is_known:
+        if queued.spent or queued.reason or transaction.flaw or is_known:
             continue
-        if flaw := workflow.read(transaction).flaw:
+        if flaw := workflow.parse(transaction).flaw:
             return f"{show(transaction.id)} will be poison at its turn, as {flaw}"
     return None

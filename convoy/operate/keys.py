@@ -4,15 +4,14 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-import msgspec
-
+from convoy.core import jsontext
+from convoy.core.define.lifecycle import Entity
 from convoy.core.errors import Conflict
+from convoy.core.execution.view import KeyView
 from convoy.core.keys import Key
-from convoy.core.lifecycle import Entity
-from convoy.core.machine import entity_name
-from convoy.core.state import KeyState
-from convoy.core.stored import HELD, REJECTED, Acted, Blocked, Entry, Judged, Moved, Polled
-from convoy.core.view import KeyView
+from convoy.core.storage import entries
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.records import HELD, REJECTED, Acted, Blocked, Entry, Judged, Moved, Polled
 from convoy.operate.catalogue import operator_ops
 from convoy.operate.lookup import heads, refuse_blanks, stored, workflow_named
 from convoy.operate.overview import todo_view
@@ -29,29 +28,29 @@ from convoy.operate.results import (
     TransactionView,
     moment,
 )
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 
 _FIRST_FEW = 20
 
 
 class Keys:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, admin: Admin) -> None:
+        self._admin = admin
 
     @repeatable
     async def show(self, key: Key) -> KeyDetail:
         """A key's state, what blocks it, and the first few of all that waits in it."""
-        state, workflow = await stored(self._engine, key), self._engine.workflows[key.workflow]
-        head, hold, main = state.head, state.head.hold, entity_name(workflow.main.kind, key.id)
+        state, workflow = await stored(self._admin, key), self._admin.workflows[key.workflow]
+        head, hold, main = state.head, state.head.hold, entries.entity(workflow.main.kind, key.id)
         moves = [entry for _, entry in await state.history_before(None) if isinstance(entry, Moved)]
-        names = dict.fromkeys([main, *head.live, *(entity_name(m.kind, m.id) for m in moves)])
+        names = dict.fromkeys([main, *head.live, *(entries.entity(m.kind, m.id) for m in moves)])
         entities = {name: await self._entity(state, name) for name in [*names][:_FIRST_FEW]}
-        front = await state.parked_at(HELD, hold.position) if hold and hold.kind != "gap" else None
+        front = await state.queued_at(HELD, hold.position) if hold and hold.kind != "gap" else None
         main_entity = entities[main]
         return KeyDetail(
             KeyName.of(key),
             "erased" if head.erased else main_entity.state if main_entity else None,
-            await self._engine.consumers[key.workflow].pause.read(),
+            await self._admin.is_paused(key.workflow),
             moment(head.erased) if head.erased else None,
             head.transactions,
             [entity for entity in entities.values() if entity],
@@ -70,7 +69,7 @@ class Keys:
         self, key: Key, *, cursor: str | None = None, limit: int = PAGE_SIZE
     ) -> Page[Event]:
         """A key's transactions, holds, transitions, polls and actions, newest first."""
-        state, start = await stored(self._engine, key), Place.read(cursor).item
+        state, start = await stored(self._admin, key), Place.read(cursor).item
         if start and not (start.isdecimal() and len(start) <= 12):
             raise bad_cursor()
 
@@ -89,7 +88,7 @@ class Keys:
     ) -> Page[ParkedView]:
         """The transactions in one of a key's subqueues: `held`, `rejected` or the app's own."""
         refuse_blanks(name=name)
-        state = await stored(self._engine, key)
+        state = await stored(self._admin, key)
         return await _subqueue(state, name, Place.read(cursor).item, limit)
 
     @repeatable
@@ -97,17 +96,17 @@ class Keys:
         self, key: Key, *, cursor: str | None = None, limit: int = PAGE_SIZE
     ) -> Page[TodoView]:
         """A key's open to-dos."""
-        return await _todos(await stored(self._engine, key), Place.read(cursor).item, limit)
+        return await _todos(await stored(self._admin, key), Place.read(cursor).item, limit)
 
     @repeatable
     async def entities(
         self, key: Key, *, cursor: str | None = None, limit: int = PAGE_SIZE
     ) -> Page[EntityView]:
         """All of a key's entities, finished or not, by kind and id."""
-        state, start = await stored(self._engine, key), Place.read(cursor).item
+        state, start = await stored(self._admin, key), Place.read(cursor).item
 
         async def looks() -> Looks[EntityView]:
-            async for name, _ in state.payloads.items(max("e/", start + "\0"), "e0"):
+            async for name in state.entity_names(start):
                 yield Place(name), await self._entity(state, name)
 
         return await page_of(looks(), limit, lambda entity: len(entity.fields))
@@ -117,13 +116,13 @@ class Keys:
     ) -> AsyncIterator[dict[str, Any]]:
         """Each key's line, as its workflow defines it. This reads as much as is stored."""
         refuse_blanks(customer=customer)
-        definition = workflow_named(self._engine, workflow)
-        async for loaded in self._engine.repository.all(workflow, customer):
-            if loaded.state.head.transactions:
+        definition = workflow_named(self._admin, workflow)
+        async for state in self._admin.all(workflow, customer):
+            if state.head.transactions:
                 line = None
                 with suppress(Conflict):  # it has changed since the scan
-                    line = await KeyView(loaded.state, definition).export()
-                yield line or await self._line(loaded.state.head.key)
+                    line = await KeyView(state, definition).export()
+                yield line or await self._line(state.head.key)
 
     async def export_page(
         self,
@@ -134,22 +133,25 @@ class Keys:
         limit: int = PAGE_SIZE,
     ) -> Page[dict[str, Any]]:
         """A page of a workflow's export: one line for each key, as the workflow defines it."""
-        page = await heads(self._engine, workflow, customer, cursor, limit)
+        page = await heads(self._admin, workflow, customer, cursor, limit)
         lines = [await self._line(head.key) for head in page.items if head.transactions]
         return Page(lines, page.cursor)
 
     @repeatable
     async def _line(self, key: Key) -> dict[str, Any]:
-        state = await stored(self._engine, key)
-        return await KeyView(state, self._engine.workflows[key.workflow]).export()
+        state = await stored(self._admin, key)
+        return await KeyView(state, self._admin.workflows[key.workflow]).export()
 
     async def _entity(self, state: KeyState, name: str) -> EntityView | None:
         # Not through the workflow: an operator most needs to see what its code cannot read.
         snapshot = await state.snapshot(name)
         if snapshot is None:
             return None
-        kind, entity = name.split("/")[1], Entity.model_validate(msgspec.json.decode(snapshot.data))
-        lifecycle = self._engine.workflows[state.head.key.workflow].by_kind.get(kind)
+        kind, entity = (
+            entries.kind_and_id(name)[0],
+            Entity.model_validate(jsontext.decode(snapshot.data)),
+        )
+        lifecycle = self._admin.workflows[state.head.key.workflow].by_kind.get(kind)
         current = lifecycle.renamed.get(entity.state, entity.state) if lifecycle else entity.state
         watch = state.head.live.get(name)
         due = moment(watch.due) if watch and watch.due is not None else None
@@ -159,7 +161,7 @@ class Keys:
 
 async def _subqueue(state: KeyState, name: str, after: str, limit: int) -> Page[ParkedView]:
     async def looks() -> Looks[ParkedView]:
-        async for position, parked in state.parked(name, after):
+        async for position, parked in state.queued(name, after):
             yield Place(position), None if parked.spent else ParkedView.of(position, parked)
 
     return await page_of(looks(), limit, _weight)

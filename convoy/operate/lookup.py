@@ -3,33 +3,32 @@
 from typing import get_args
 
 from convoy.app import Convoy
+from convoy.core.define.fields import identifier
+from convoy.core.define.workflow import Workflow
 from convoy.core.errors import ConvoyError, Malformed
-from convoy.core.fields import identifier
 from convoy.core.jsontext import show
-from convoy.core.keys import Key, partition_prefix
-from convoy.core.pages import HEAD
-from convoy.core.state import KeyState, decode_head
-from convoy.core.stored import Head, HoldKind
-from convoy.core.workflow import Workflow
+from convoy.core.keys import Key
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.records import Head, HoldKind
 from convoy.operate.paging import Place, check_limit
 from convoy.operate.results import Page
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 
 
 class NotFound(ConvoyError):
     """There is no such workflow, key or item."""
 
 
-def workflow_named(app: Convoy | Engine, name: str) -> Workflow:
+def workflow_named(app: Convoy | Admin, name: str) -> Workflow:
     if name not in app.workflows:
         known = ", ".join(app.workflows)
         raise NotFound(f"there is no workflow called {show(name)}; this app has {known}")
     return app.workflows[name]
 
 
-def workflow_names(engine: Engine, name: str | None) -> list[str]:
+def workflow_names(admin: Admin, name: str | None) -> list[str]:
     """That one workflow, or all of them."""
-    return [workflow_named(engine, name).name] if name is not None else [*engine.workflows]
+    return [workflow_named(admin, name).name] if name is not None else [*admin.workflows]
 
 
 def refuse_blanks(**given: str | None) -> None:
@@ -54,28 +53,26 @@ def hold_kind(type: str | None) -> HoldKind | None:
     raise Malformed(f"no hold is of the type {show(type)}; it is one of {', '.join(kinds)}")
 
 
-def key_named(engine: Engine, workflow: str, id: str, customer: str | None = None) -> Key:
+def key_named(admin: Admin, workflow: str, id: str, customer: str | None = None) -> Key:
     """As in the ledger, a workflow whose keys are not per customer ignores the customer."""
-    found = workflow_named(engine, workflow)
+    found = workflow_named(admin, workflow)
     owner = checked("customer", customer) if customer is not None and found.per_customer else ""
     return Key(found.name, checked("key", id), owner)
 
 
-async def stored(engine: Engine, key: Key) -> KeyState:
-    loaded = await engine.repository.load(key)
-    if loaded is None:
+async def stored(admin: Admin, key: Key) -> KeyState:
+    state = await admin.load(key)
+    if state is None:
         raise NotFound(f"nothing is stored for {key}; check its spelling and its customer")
-    return loaded.state
+    return state
 
 
 async def heads(
-    engine: Engine, workflow: str, customer: str | None, cursor: str | None, limit: int
+    admin: Admin, workflow: str, customer: str | None, cursor: str | None, limit: int
 ) -> Page[Head]:
     """A page of all the keys of a workflow or a customer, whether they wait or not."""
     check_limit(limit)
     refuse_blanks(customer=customer)
-    prefix = partition_prefix(workflow_named(engine, workflow).name, customer)
-    rows, more = await engine.backend.store.scan_partitions(
-        prefix, HEAD, cursor=Place.read(cursor).after or None, limit=limit
-    )
-    return Page([decode_head(row.data) for row in rows], more and Place(after=more).cursor)
+    name, start = workflow_named(admin, workflow).name, Place.read(cursor).after or None
+    found, more = await admin.heads(name, customer, start, limit)
+    return Page(found, more and Place(after=more).cursor)

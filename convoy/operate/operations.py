@@ -1,6 +1,6 @@
 """All that an operator can see and do. The commands, the HTTP API and the console share it.
 
-    operations = Operations(convoy.engine(), by="night shift")
+    operations = Operations(convoy.admin(), by="night shift")
     key = operations.key("orders", "A-1")
     detail = await operations.keys.show(key)
     ticket = await operations.actions.retry(key, detail.hold.blocker)
@@ -21,25 +21,25 @@ from convoy.operate.lookup import key_named
 from convoy.operate.overview import Overview
 from convoy.operate.results import WorkflowView
 from convoy.operate.unreadables import Unreadables
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 
 
 class Operations:
     """`by` is who the keys' histories will say acted."""
 
-    def __init__(self, engine: Engine, by: str) -> None:
-        self.engine = engine
-        self.overview = Overview(engine)
-        self.keys = Keys(engine)
-        self.actions = Actions(engine, by)
-        self.bulk = Bulk(engine, by)
-        self.unreadables = Unreadables(engine, by)
-        self.control = Control(engine)
+    def __init__(self, admin: Admin, by: str) -> None:
+        self.admin = admin
+        self.overview = Overview(admin)
+        self.keys = Keys(admin)
+        self.actions = Actions(admin, by)
+        self.bulk = Bulk(admin, by)
+        self.unreadables = Unreadables(admin, by)
+        self.control = Control(admin)
 
     def key(self, workflow: str, id: str, customer: str | None = None) -> Key:
         """The key with these names. The workflow must exist, and the key need not."""
-        return key_named(self.engine, workflow, id, customer)
+        return key_named(self.admin, workflow, id, customer)
 
     async def workflows(self) -> list[WorkflowView]:
         """The app's workflows, with their lifecycles and operator ops."""
-        return [*map(describe, self.engine.workflows.values())]
+        return [*map(describe, self.admin.workflows.values())]

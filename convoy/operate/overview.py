@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from convoy.core.errors import Unavailable
-from convoy.core.ledger import LEDGER_QUEUE
-from convoy.core.state import KeyState
-from convoy.core.stored import HELD, REJECTED, Hold, HoldKind, Todo
-from convoy.core.waiting import Reason
+from convoy.core.intake.ledger import LEDGER_QUEUE
+from convoy.core.outgoing.index import Reason
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.records import HELD, REJECTED, Hold, HoldKind, Todo
 from convoy.operate.lookup import refuse_blanks, workflow_names
 from convoy.operate.paging import PAGE_SIZE, Looks, Place, page_of, repeatable, walk
 from convoy.operate.results import (
@@ -25,7 +25,7 @@ from convoy.operate.results import (
     moment,
 )
 from convoy.ports import Depth
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 
 UNREADABLE = "unreadable"
 """The type of an unreadable message's to-do."""
@@ -70,13 +70,13 @@ def todo_view(state: KeyState, cause: str, todo: Todo) -> TodoView:
 
 
 class Overview:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._role = next(iter(engine.workflows.values())).role
+    def __init__(self, admin: Admin) -> None:
+        self._admin = admin
+        self._role = next(iter(admin.workflows.values())).role
 
     async def status(self) -> Status:
         """Queue depths and what waits. A queue whose depth cannot be had says why in `error`."""
-        names = [LEDGER_QUEUE, *self._engine.workflows]
+        names = [LEDGER_QUEUE, *self._admin.workflows]
         depths, (workflows, todos, unreadables) = await asyncio.gather(
             asyncio.gather(*map(self._depth, names)), self._count()
         )
@@ -87,7 +87,7 @@ class Overview:
             types[type] += count
             roles[role] += count
         return Status(
-            moment(self._engine.backend.clock()),
+            moment(self._admin.clock()),
             [_queue(n, depth, parked.get(n, 0)) for n, depth in zip(names, depths, strict=True)],
             workflows,
             unreadables + sum(workflow.todos for workflow in workflows),
@@ -116,8 +116,8 @@ class Overview:
             if chosen and not after and state.is_held:
                 yield HELD, await _held_key(state)
 
-        names = workflow_names(self._engine, workflow)
-        return await page_of(walk(self._engine, names, "parked", within, Place.read(cursor)), limit)
+        names = workflow_names(self._admin, workflow)
+        return await page_of(walk(self._admin, names, "parked", within, Place.read(cursor)), limit)
 
     @repeatable
     async def todos(
@@ -133,7 +133,7 @@ class Overview:
     ) -> Page[TodoView]:
         """The open to-dos. Unreadable messages come last, and belong to no workflow or customer."""
         wanted, start = Filter(customer, type, role, error), Place.read(cursor)
-        chosen = workflow_names(self._engine, workflow)
+        chosen = workflow_names(self._admin, workflow)
         names = [] if type == UNREADABLE else chosen
 
         async def within(state: KeyState, after: str) -> AsyncIterator[tuple[str, TodoView | None]]:
@@ -142,12 +142,12 @@ class Overview:
                     yield cause, todo_view(state, cause, todo) if wanted.takes_todo(todo) else None
 
         async def looks() -> Looks[TodoView]:
-            async for look in walk(self._engine, names, "todo", within, start):
+            async for look in walk(self._admin, names, "todo", within, start):
                 yield look
             if workflow or customer is not None or type not in (None, UNREADABLE):
                 return
             after = start.item if start.source == _UNREADABLES else ""
-            async for kept in self._engine.unreadables.open(after):
+            async for kept in self._admin.unreadables.open(after):
                 text, at = f"A message could not be read: {kept.reason}", moment(kept.at)
                 todo = TodoView(None, kept.id, UNREADABLE, self._role, text, at, None, False)
                 yield Place(kept.id, source=_UNREADABLES), todo if wanted.takes_todo(todo) else None
@@ -171,33 +171,33 @@ class Overview:
                 if found > after and (found == name if name else found != REJECTED):
                     yield found, SubqueueView(KeyName.of(state.head.key), found, state.count(found))
 
-        names, start = workflow_names(self._engine, workflow), Place.read(cursor)
-        return await page_of(walk(self._engine, names, index_of(name), within, start), limit)
+        names, start = workflow_names(self._admin, workflow), Place.read(cursor)
+        return await page_of(walk(self._admin, names, index_of(name), within, start), limit)
 
     async def _depth(self, queue: str) -> Depth | str:
         try:
             async with asyncio.timeout(_DEPTH_SECONDS):
-                return await self._engine.backend.bus.depth(queue)
+                return await self._admin.depth(queue)
         except Unavailable as error:
-            return self._engine.settings.fit_to_keep(str(error))
+            return self._admin.settings.fit_to_keep(str(error))
         except TimeoutError:
             return f"the broker did not answer within {_DEPTH_SECONDS} s"
 
     @repeatable
     async def _count(self) -> tuple[list[WorkflowStatus], Counter[tuple[str, str]], int]:
         todos: Counter[tuple[str, str]] = Counter()
-        workflows = [await self._workflow(name, todos) for name in self._engine.workflows]
+        workflows = [await self._workflow(name, todos) for name in self._admin.workflows]
         unreadables = 0
-        async for _ in self._engine.unreadables.open():
+        async for _ in self._admin.unreadables.open():
             todos[UNREADABLE, self._role] += 1
             if (unreadables := unreadables + 1) == MAX_COUNTED:
                 break
         return workflows, todos, unreadables
 
     async def _workflow(self, name: str, kinds: Counter[tuple[str, str]]) -> WorkflowStatus:
-        monitor, oldest = self._engine.monitors[name], None
+        oldest = None
         held = parked = todos = parked_keys = itemised = 0
-        async for _, state in monitor.listed("parked"):
+        async for _, state in self._admin.listed(name, "parked"):
             held += state.head.hold is not None
             parked += state.backlog
             if state.is_held:
@@ -205,7 +205,7 @@ class Overview:
                 oldest = oldest if oldest and oldest.since <= key.since else key
             if (parked_keys := parked_keys + 1) == MAX_COUNTED:
                 break
-        async for _, state in monitor.listed("todo"):
+        async for _, state in self._admin.listed(name, "todo"):
             todos += state.head.todos
             async for _, todo in state.todos():
                 kinds[todo.type, todo.role] += 1
@@ -213,7 +213,7 @@ class Overview:
                     break
             if itemised == MAX_COUNTED:
                 break
-        paused = await self._engine.consumers[name].pause.read()
+        paused = await self._admin.is_paused(name)
         complete = MAX_COUNTED not in (parked_keys, itemised)
         return WorkflowStatus(name, paused, held, parked, todos, oldest, complete)
 

@@ -6,13 +6,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from functools import partial, wraps
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
-import msgspec
-
+from convoy.core import jsontext
 from convoy.core.errors import Malformed
-from convoy.core.state import KeyState
-from convoy.core.waiting import Reason
+from convoy.core.outgoing.index import Reason
+from convoy.core.storage.key_state import KeyState
 from convoy.operate.results import Page
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 from convoy.runtime.patience import patiently
 
 PAGE_SIZE = 50
@@ -38,13 +37,13 @@ class Place(NamedTuple):
     @classmethod
     def read(cls, cursor: str | None) -> Self:
         try:
-            return msgspec.json.decode(urlsafe_b64decode(cursor), type=cls) if cursor else cls()
-        except (ValueError, msgspec.DecodeError):
+            return jsontext.reader(cls)(urlsafe_b64decode(cursor)) if cursor else cls()
+        except (ValueError, jsontext.DecodeError):
             raise bad_cursor() from None
 
     @property
     def cursor(self) -> str:
-        return urlsafe_b64encode(msgspec.json.encode(self)).decode()
+        return urlsafe_b64encode(jsontext.encode(self)).decode()
 
 
 Looks = AsyncIterator[tuple[Place, _T | None]]
@@ -78,7 +77,7 @@ async def page_of(
 
 
 async def walk(
-    engine: Engine,
+    admin: Admin,
     workflows: Iterable[str],
     reason: Reason,
     within: Callable[[KeyState, str], AsyncIterator[tuple[str, _T | None]]],
@@ -87,7 +86,7 @@ async def walk(
     """Go through the keys listed for a reason. `within` names and gives a key's items, in order."""
     for source in sorted(name for name in workflows if name >= start.source):
         after = start.after if source == start.source else ""
-        async for row, state in engine.monitors[source].listed(reason, after):
+        async for row, state in admin.listed(source, reason, after):
             async for name, item in within(state, start.item if row == start.row else ""):
                 yield Place(name, row, after, source), item
             after = row

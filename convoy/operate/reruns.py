@@ -15,16 +15,16 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 
-from convoy.core import identity
+from convoy.core import ids
 from convoy.core.errors import Malformed
+from convoy.core.intake.source import Delivery
 from convoy.core.keys import Key, session_for
-from convoy.core.ledger import Delivery
-from convoy.core.messages import Transaction
+from convoy.core.storage.messages import Transaction
 from convoy.operate.paging import repeatable
 from convoy.producer import Spool
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 
-Queued = AsyncIterator[tuple[Key, list[Transaction]]]
+InTransit = AsyncIterator[tuple[Key, list[Transaction]]]
 """What has been sent and has yet to reach its keys, in order."""
 
 _HOW = (
@@ -43,21 +43,21 @@ class _Lines:
     """The content of each one's first."""
 
 
-async def check(engine: Engine, spool: Spool, ledger: str, queued: Queued) -> None:
+async def check(admin: Admin, spool: Spool, ledger: str, queued: InTransit) -> None:
     """Raise `Malformed` if a rerun cannot be told from news."""
-    keys = _keys_with_unnamed_lines(engine, spool, ledger)
+    keys = _keys_with_unnamed_lines(admin, spool, ledger)
     waiting: dict[Key, list[str]] = defaultdict(list)
     async for key, transactions in queued:
         if key in keys:
-            waiting[key] += [identity.normal(it.id) for it in transactions]
-    known = {key: ids for key in keys if (ids := await _stored_ids(engine, key) + waiting[key])}
+            waiting[key] += [ids.normal(it.id) for it in transactions]
+    known = {key: had for key in keys if (had := await _stored_ids(admin, key) + waiting[key])}
     sending: dict[Key, set[str]] = defaultdict(set)
-    for _, key, transactions in _unpacked(engine, spool, ledger) if known else ():
+    for _, key, transactions in _unpacked(admin, spool, ledger) if known else ():
         if key in known:
-            sending[key].update(identity.normal(it.id) for it in transactions)
-    for key, ids in known.items():
+            sending[key].update(ids.normal(it.id) for it in transactions)
+    for key, had in known.items():
         for prefix in keys[key].files:
-            if doubt := _doubt(prefix, sending[key], ids):
+            if doubt := _doubt(prefix, sending[key], had):
                 raise Malformed(
                     f"{spool.unnamed_in[prefix]} has lines with no id for {key}, {doubt}"
                 )
@@ -66,7 +66,7 @@ async def check(engine: Engine, spool: Spool, ledger: str, queued: Queued) -> No
 def _doubt(prefix: str, sending: set[str], known: list[str]) -> str | None:
     """`known` is in the order that the key got them."""
     others = [id for id in known if id not in sending]
-    if identity.is_batch(prefix):
+    if ids.is_batch(prefix):
         if any(id.startswith(prefix) for id in others):
             return (
                 "which under this batch's name had lines that are no longer in their places. A"
@@ -74,7 +74,7 @@ def _doubt(prefix: str, sending: set[str], known: list[str]) -> str | None:
             )
         return None
     first = next((at for at, id in enumerate(known) if id.startswith(prefix)), None)
-    if first is None and any(map(identity.is_from_content, others)):
+    if first is None and any(map(ids.is_from_content, others)):
         return (
             "which has had such lines from elsewhere. If this is an edited or longer copy of"
             f" those, they would apply twice. {_HOW}"
@@ -87,11 +87,11 @@ def _doubt(prefix: str, sending: set[str], known: list[str]) -> str | None:
     return None
 
 
-def _keys_with_unnamed_lines(engine: Engine, spool: Spool, ledger: str) -> dict[Key, _Lines]:
+def _keys_with_unnamed_lines(admin: Admin, spool: Spool, ledger: str) -> dict[Key, _Lines]:
     """This also holds the files against each other, as if each were sent by itself."""
     keys: dict[Key, _Lines] = defaultdict(_Lines)
     latest: dict[Key, str] = {}
-    for file, key, transactions in _unpacked(engine, spool, ledger):
+    for file, key, transactions in _unpacked(admin, spool, ledger):
         for transaction in transactions:
             prefix = transaction.id.rstrip("0123456789")
             if prefix not in spool.unnamed_in:
@@ -101,7 +101,7 @@ def _keys_with_unnamed_lines(engine: Engine, spool: Spool, ledger: str) -> dict[
             if latest.get(key) == file:
                 continue
             lines, latest[key] = keys[key], file
-            opening = engine.workflows[key.workflow].read(transaction).fingerprint
+            opening = admin.workflows[key.workflow].parse(transaction).fingerprint
             if opening in lines.openings:
                 raise Malformed(
                     f"{spool.unnamed_in[prefix]} has lines with no id for {key}, which begin as"
@@ -113,20 +113,20 @@ def _keys_with_unnamed_lines(engine: Engine, spool: Spool, ledger: str) -> dict[
 
 
 def _unpacked(
-    engine: Engine, spool: Spool, ledger: str
+    admin: Admin, spool: Spool, ledger: str
 ) -> Iterator[tuple[str, Key, list[Transaction]]]:
     """Each key's transactions, message by message, with the hash of the file that they are from."""
     for id, body in spool:
-        found = engine.forwarder.reader.unpack(Delivery(body, id, session_for(ledger), 0, 0))
+        found = admin.ledger.unpack(Delivery(body, id, session_for(ledger), 0, 0))
         for key, transactions in found.transactions.items():
             yield id.partition("-")[0], key, transactions
 
 
 @repeatable
-async def _stored_ids(engine: Engine, key: Key) -> list[str]:
-    loaded = await engine.repository.load(key)
-    if loaded is None:
+async def _stored_ids(admin: Admin, key: Key) -> list[str]:
+    state = await admin.load(key)
+    if state is None:
         return []
     # An id points into the history or, which sorts later, into the line.
-    found = sorted([(seen.where, id) async for id, seen in loaded.state.transaction_ids()])
-    return [identity.normal(id) for _, id in found]
+    found = sorted([(seen.where, id) async for id, seen in state.transaction_ids()])
+    return [ids.normal(id) for _, id in found]

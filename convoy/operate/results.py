@@ -3,16 +3,16 @@
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, Self, TypeVar
 
-import msgspec
 from msgspec import Raw, Struct
 
+from convoy.core import jsontext
 from convoy.core.keys import Key
-from convoy.core.messages import ActionKind, Transaction
-from convoy.core.stored import Hold, HoldKind, Parked
+from convoy.core.storage.messages import ActionKind, Transaction
+from convoy.core.storage.records import Hold, HoldKind, Queued
 from convoy.runtime.unreadables import Status as UnreadableStatus
 
 _T = TypeVar("_T")
-to_json = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+to_json = jsontext.encode_for_clients
 
 
 def moment(time: float) -> datetime:
@@ -66,7 +66,7 @@ class ParkedView(Result, frozen=True):
     reason: str | None
 
     @classmethod
-    def of(cls, position: str, parked: Parked) -> Self:
+    def of(cls, position: str, parked: Queued) -> Self:
         reason = parked.reason or parked.recovered
         return cls(position, TransactionView.of(parked.transaction), reason)
 

@@ -1,26 +1,23 @@
 """Messages that no key could be read from: looking at them, and settling them."""
 
-from functools import partial
-
 from msgspec.structs import asdict
 
 from convoy.core.errors import Malformed
+from convoy.core.intake.source import Delivery
 from convoy.core.jsontext import show
 from convoy.core.keys import session_for
-from convoy.core.ledger import LEDGER_QUEUE, Delivery
 from convoy.operate.actions import Refused
 from convoy.operate.lookup import NotFound
 from convoy.operate.paging import PAGE_SIZE, Looks, Place, page_of, repeatable
 from convoy.operate.results import Page, UnreadableDetail, UnreadableView, moment
 from convoy.ports import Message
-from convoy.runtime.engine import Engine
-from convoy.runtime.repository import every_row
-from convoy.runtime.unreadables import CORRECTION, RECORDS, Kept, Status
+from convoy.runtime.admin import Admin
+from convoy.runtime.unreadables import CORRECTION, Kept, Status
 
 
 class Unreadables:
-    def __init__(self, engine: Engine, by: str) -> None:
-        self._engine = engine
+    def __init__(self, admin: Admin, by: str) -> None:
+        self._admin = admin
         self._by = by
 
     @repeatable
@@ -28,7 +25,7 @@ class Unreadables:
         self, *, cursor: str | None = None, limit: int = PAGE_SIZE
     ) -> Page[UnreadableView]:
         """The unreadable messages that nobody has corrected, dismissed or erased."""
-        found = self._engine.unreadables.open(Place.read(cursor).item)
+        found = self._admin.unreadables.open(Place.read(cursor).item)
         return await page_of(((Place(kept.id), _view(kept)) async for kept in found), limit)
 
     @repeatable
@@ -37,11 +34,9 @@ class Unreadables:
     ) -> Page[UnreadableView]:
         """Every unreadable message whose text is still kept, corrected and dismissed ones too."""
         start = Place.read(cursor).item
-        scan = partial(self._engine.backend.store.scan, RECORDS, start and start + " ")
 
         async def looks() -> Looks[UnreadableView]:
-            async for row in every_row(scan):
-                kept = await self._kept(row.name)
+            async for kept in self._admin.unreadables.all(start):
                 yield Place(kept.id), None if kept.status == "erased" else _view(kept)
 
         return await page_of(looks(), limit)
@@ -50,7 +45,7 @@ class Unreadables:
     async def show(self, id: str) -> UnreadableDetail:
         """An unreadable message, whole, and why it could not be read."""
         kept = await self._kept(id)
-        body = await self._engine.unreadables.body(id)
+        body = await self._admin.unreadables.body(id)
         text = body.decode(errors="backslashreplace")
         return UnreadableDetail(**asdict(_view(kept)), text=text, body=body)
 
@@ -62,17 +57,17 @@ class Unreadables:
         kept = await self._still_open(id)
         ledger, body = session_for(kept.session), text.encode(errors="surrogatepass")
         message = Message(body, CORRECTION + id, ledger)
-        unpacked = self._engine.forwarder.reader.unpack(Delivery(body, message.id, ledger, 0, 0))
+        unpacked = self._admin.ledger.unpack(Delivery(body, message.id, ledger, 0, 0))
         flaws = [item.reason for item in unpacked.unreadable] + [
             f"{key}: {flaw}"
             for key, transactions in unpacked.transactions.items()
             for transaction in transactions
-            if (flaw := self._engine.workflows[key.workflow].read(transaction).flaw)
+            if (flaw := self._admin.workflows[key.workflow].parse(transaction).flaw)
         ]
         if flaws or not unpacked.transactions:
             flaw = flaws[0] if flaws else "it has no transactions; dismiss the message instead"
             raise Malformed(f"the correction was not sent: {flaw}")
-        await self._engine.backend.bus.send(LEDGER_QUEUE, [message])
+        await self._admin.send_to_ledger(message)
         return await self._close(id, "corrected")
 
     async def dismiss(self, id: str) -> UnreadableView:
@@ -87,11 +82,11 @@ class Unreadables:
 
     @repeatable
     async def _close(self, id: str, status: Status) -> UnreadableView:
-        await self._engine.unreadables.close(id, status, self._by)
+        await self._admin.unreadables.close(id, status, self._by)
         return _view(await self._kept(id))
 
     async def _kept(self, id: str) -> Kept:
-        kept = await self._engine.unreadables.get(id)
+        kept = await self._admin.unreadables.get(id)
         if kept is None:
             raise NotFound(f"there is no unreadable message {show(id)}; the to-dos list their ids")
         return kept

@@ -2,9 +2,9 @@
 
 from collections import OrderedDict
 
+from convoy.core.jsontext import encode
 from convoy.core.keys import Key
-from convoy.core.messages import encode
-from convoy.core.pages import HEAD
+from convoy.core.storage.pages import HEAD
 from convoy.ports import Row
 from convoy.runtime.repository import Loaded, Repository
 

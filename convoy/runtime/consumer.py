@@ -8,44 +8,50 @@ And each one sends whatever the key still has unsent, which is how a crash after
 from collections import Counter
 from functools import partial
 
-from convoy.core import waiting
-from convoy.core.context import Surroundings
-from convoy.core.decide import Flushed, Input, decide
+from convoy.core.decide import Input, begin, decide
+from convoy.core.define.workflow import Workflow
 from convoy.core.errors import Damaged
-from convoy.core.ledger import kept_prefix
-from convoy.core.messages import FORMAT, AnyRequest, Pack, Sweep, Wake
+from convoy.core.execution.environment import Environment
+from convoy.core.intake.ledger import kept_prefix
+from convoy.core.ordering.crashes import SUSPECT_DELIVERIES
+from convoy.core.outgoing import alarm, index
+from convoy.core.outgoing.outbox import Flushed
 from convoy.core.settings import Settings
-from convoy.core.step import Step
-from convoy.core.workflow import Workflow
+from convoy.core.storage.messages import FORMAT, AnyRequest, Pack, Sweep, Wake
 from convoy.ports import Backend
 from convoy.runtime import telemetry
 from convoy.runtime.cache import KeyCache
-from convoy.runtime.outbox import Courier
+from convoy.runtime.courier import Courier
 from convoy.runtime.patience import patiently
 from convoy.runtime.pauses import PauseSwitch
 from convoy.runtime.quarantine import Quarantine
 from convoy.runtime.repository import Loaded, Repository
-from convoy.runtime.sending import as_message
+from convoy.runtime.routing import Router
 from convoy.runtime.unreadables import Unreadables
-
-SUSPECT_DELIVERIES = 4
-"""From this delivery on, a message is parked without running its rules."""
 
 
 class Consumer:
+    """One workflow's session-triggered function, on one instance."""
+
     def __init__(
-        self, workflow: Workflow, backend: Backend, settings: Settings, outside: Backend
+        self,
+        workflow: Workflow,
+        backend: Backend,
+        settings: Settings,
+        router: Router,
+        outside: Backend,
     ) -> None:
         self.pause = PauseSwitch(backend, workflow.name)
         self.tally: Counter[str] = Counter()
         """The outcomes that this instance has committed, and its `polls`."""
         self._backend = backend
         self._workflow = workflow
-        self._world = Surroundings(workflow, settings, backend.http, backend.clock)
+        self._router = router
+        self._environment = Environment(workflow, settings, backend.http, backend.clock)
         self._repository = Repository(backend.store)
         self._courier = Courier(outside)  # its queues are others', and take no prefix
         self._cache = KeyCache(self._repository)
-        self._quarantine = Quarantine(self._repository, self._world)
+        self._quarantine = Quarantine(self._repository, self._environment)
 
     async def handle(self, request: AnyRequest, deliveries: int, traceparent: str | None) -> None:
         suspect, first_try = deliveries >= SUSPECT_DELIVERIES, deliveries == 1
@@ -86,7 +92,7 @@ class Consumer:
 
         async def commit(input: Input) -> Input | None:
             await self._repository.make_room(loaded)
-            step = Step(loaded.state, self._world, started, paused=paused, suspect=suspect)
+            step = begin(loaded.state, self._environment, started, paused=paused, suspect=suspect)
             index_before = head.index
             follow_up = await decide(step, input)
             await self._repository.commit(loaded, index_before)
@@ -102,11 +108,10 @@ class Consumer:
             await commit(flushed)
         if head.alarm and not head.alarm.sent:
             wake = Wake(head.alarm.token, format=FORMAT, key=head.key)
-            message = as_message(wake, head.alarm.deliver_at, trace)
-            await self._backend.bus.send(self._workflow.name, [message])
-            waiting.mark_sent(head)
+            await self._router.send([wake], due=head.alarm.deliver_at, trace=trace)
+            alarm.mark_sent(head)
         match request:
-            case Sweep(reason, str(row)) if waiting.is_stale(head, reason, row):
+            case Sweep(reason, str(row)) if index.is_stale(head, reason, row):
                 await self._repository.withdraw(self._workflow.name, reason, row)
 
     async def _flush(self, loaded: Loaded) -> Flushed | None:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from convoy.core.define.workflow import Workflow
 from convoy.core.errors import Malformed
-from convoy.core.ledger import LEDGER_QUEUE, Delivery, unreadable_message
-from convoy.core.messages import AnyRequest, Pack, decode_request
+from convoy.core.intake.ledger import LEDGER_QUEUE, LedgerReader
+from convoy.core.intake.source import Delivery, unreadable_message
+from convoy.core.keys import NOTICES, Key
 from convoy.core.settings import Settings
-from convoy.core.workflow import Workflow
+from convoy.core.storage.messages import AnyRequest, Pack, decode_request
 from convoy.ports import Backend
 from convoy.runtime import telemetry
 from convoy.runtime.consumer import Consumer
@@ -20,7 +22,7 @@ from convoy.runtime.monitor import Monitor
 from convoy.runtime.patience import patiently
 from convoy.runtime.prefix import with_prefix
 from convoy.runtime.repository import Repository
-from convoy.runtime.sending import as_message
+from convoy.runtime.routing import Router
 from convoy.runtime.unreadables import Unreadables
 
 
@@ -31,6 +33,8 @@ class Received(NamedTuple):
 
 
 class Engine:
+    """The parts of one instance, put together. Operators go through `Admin`, and not here."""
+
     def __init__(self, workflows: Sequence[Workflow], backend: Backend, prefix: str = "") -> None:
         outside = backend
         self.backend = backend = with_prefix(backend, prefix)
@@ -39,13 +43,20 @@ class Engine:
         self.settings = settings = Settings.read(backend.settings, own_queues)
         self.repository = Repository(backend.store)
         self.unreadables = Unreadables(backend.store)
-        self.forwarder = Forwarder(workflows, backend, settings)
-        self.consumers = {w.name: Consumer(w, backend, settings, outside) for w in workflows}
-        self.monitors = {name: Monitor(name, backend, settings) for name in self.workflows}
+        self.router = Router(backend.bus)
+        self.ledger = LedgerReader(workflows)
+        notices = Key(workflows[0].name, NOTICES)
+        self.forwarder = Forwarder(self.router, self.unreadables, settings, notices)
+        self.consumers = {
+            w.name: Consumer(w, backend, settings, self.router, outside) for w in workflows
+        }
+        self.monitors = {
+            name: Monitor(name, backend, settings, self.router) for name in self.workflows
+        }
 
     async def process_ledger(self, received: Received, *, recovered: bool = False) -> None:
         parent = telemetry.traceparent_in(received.properties)
-        await self.forwarder.forward(received.delivery, parent, recovered)
+        await self.forwarder.forward(self.ledger, received.delivery, parent, recovered)
 
     async def consume(self, queue: str, received: Received) -> None:
         if request := await self._request(queue, received.delivery):
@@ -72,7 +83,7 @@ class Engine:
         telemetry.monitor_batches.add(1)
 
     async def send(self, request: AnyRequest) -> None:
-        await patiently(partial(self.backend.bus.send, request.key.workflow, [as_message(request)]))
+        await patiently(partial(self.router.send, [request]))
 
     async def _request(self, queue: str, delivery: Delivery) -> AnyRequest | None:
         async def decode() -> AnyRequest:

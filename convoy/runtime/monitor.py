@@ -8,16 +8,18 @@ from functools import partial
 
 import msgspec
 
-from convoy.core.messages import FORMAT, Sweep, decode_stamped, encode
+from convoy.core.jsontext import encode
+from convoy.core.outgoing.index import Reason, index_partition, is_stale
 from convoy.core.settings import Settings
-from convoy.core.state import KeyState, padded
-from convoy.core.waiting import Reason, index_partition, is_stale
+from convoy.core.storage.entries import Cause, padded
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.messages import FORMAT, Sweep, stamped_reader
 from convoy.ports import Backend, Write
 from convoy.runtime import telemetry
 from convoy.runtime.deadline import seconds_left
 from convoy.runtime.patience import patiently
 from convoy.runtime.repository import Repository, announced_key
-from convoy.runtime.sending import as_message
+from convoy.runtime.routing import Router
 
 GRACE_SECONDS = 60
 """How long an alarm has to do its job before the batch steps in."""
@@ -33,7 +35,7 @@ class _Bookmark(msgspec.Struct):
     after: str
 
 
-_bookmarks = msgspec.json.Decoder(_Bookmark)
+_read_bookmark = stamped_reader(_Bookmark)
 
 
 def _share_of_time() -> float:
@@ -42,7 +44,8 @@ def _share_of_time() -> float:
 
 
 class Monitor:
-    def __init__(self, workflow: str, backend: Backend, settings: Settings) -> None:
+    def __init__(self, workflow: str, backend: Backend, settings: Settings, router: Router) -> None:
+        self._router = router
         self._workflow = workflow
         self._backend = backend
         self._settings = settings
@@ -61,7 +64,7 @@ class Monitor:
         """Send a request to each key that is listed as due, from where the last run stopped."""
         store, partition = self._backend.store, index_partition(self._workflow, reason)
         bookmark = await store.read(_BOOKMARKS, partition)
-        start = decode_stamped(_bookmarks, bookmark.data).after if bookmark else ""
+        start = _read_bookmark(bookmark.data).after if bookmark else ""
         stop_at, stop = self._backend.clock() + _share_of_time(), padded(max(0, int(due_by)) + 1)
         # To the end, then round to the bookmark: a run that is not cut short misses nothing.
         marked = bookmark is not None
@@ -72,8 +75,7 @@ class Monitor:
                     partition, first, last, cursor=cursor, limit=_PAGE_ROWS
                 )
                 sweeps = [Sweep(reason, r.name, format=FORMAT, key=announced_key(r)) for r in rows]
-                if sweeps:
-                    await self._backend.bus.send(self._workflow, [*map(as_message, sweeps)])
+                await self._router.send(sweeps)
                 if cursor is None:
                     break
                 if rows:
@@ -117,5 +119,5 @@ class Monitor:
     async def _count_todos(self, counts: Counter[str]) -> None:
         async for _, state in self.listed("todo"):
             counts["todos"] += state.head.todos
-            if state.head.outbox and [_ async for _ in state.todos("unsent/")]:
+            if state.head.outbox and [_ async for _ in state.todos(Cause.unsent())]:
                 counts["unsent_keys"] += 1

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from convoy.core.define.lifecycle import Backoff
 from convoy.core.errors import Conflict, Interrupted
-from convoy.core.lifecycle import Backoff
 from convoy.runtime.deadline import end_of_patience
 
 PATIENCE_SECONDS = 8 * 60

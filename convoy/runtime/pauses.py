@@ -5,7 +5,8 @@ from contextlib import suppress
 from math import inf
 
 from convoy.core.errors import Interrupted
-from convoy.core.messages import FORMAT, encode
+from convoy.core.jsontext import encode
+from convoy.core.storage.messages import FORMAT
 from convoy.ports import Backend, Write
 
 _TRUST_SECONDS = 3

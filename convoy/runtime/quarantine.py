@@ -1,16 +1,15 @@
-"""The commits of a damaged key. `convoy.core.damage` has the theory."""
+"""The commits of a damaged key. `convoy.core.ordering.damage` has the theory."""
 
 from collections.abc import Awaitable, Callable
 
-from msgspec.structs import replace
-
-from convoy.core import actions, damage
-from convoy.core.context import Surroundings
-from convoy.core.decide import decide
+from convoy.core.decide import begin, decide, plan
 from convoy.core.errors import Conflict, Damaged
-from convoy.core.messages import FORMAT, Action, AnyRequest, Pack, Sweep, decode_request, encode
-from convoy.core.state import padded
-from convoy.core.step import Step
+from convoy.core.execution.environment import Environment
+from convoy.core.execution.step import Step
+from convoy.core.jsontext import encode
+from convoy.core.ordering import actions, damage
+from convoy.core.storage.entries import padded
+from convoy.core.storage.messages import FORMAT, Action, AnyRequest, Sweep, decode_request
 from convoy.ports import Write
 from convoy.runtime.repository import ASIDE, Loaded, Repository
 from convoy.runtime.telemetry import log
@@ -20,9 +19,9 @@ Run = Callable[[Loaded, AnyRequest], Awaitable[None]]
 
 
 class Quarantine:
-    def __init__(self, repository: Repository, world: Surroundings) -> None:
+    def __init__(self, repository: Repository, environment: Environment) -> None:
         self._repository = repository
-        self._world = world
+        self._environment = environment
 
     async def hold(self, request: AnyRequest, error: Damaged, run: Run) -> None:
         """Set the request aside. Any part of it that was committed is a repeat later."""
@@ -31,15 +30,14 @@ class Quarantine:
             raise Conflict("the key was deleted while it was being read")
         step, head = self._step(loaded), loaded.state.head
         index, loaded.state.pages.lenient = head.index, True
-        head.format = FORMAT
         erasure = request if isinstance(request, Action) and request.kind == "erase" else None
         if erasure and not await actions.is_judged(step, erasure):
             await decide(step, request)
             await self._repository.commit(loaded, index)
             await run(loaded, Sweep(format=FORMAT, key=head.key))  # which deletes the rows
             return
-        head.version += 1
         keep = await damage.hold(step, error, request)
+        plan(step)
         aside = [Write(ASIDE + padded(head.version), encode(request))] if keep else []
         await self._repository.commit(loaded, index, *aside)
         log.warning("%s is damaged: %s", head.key, error, extra={"action": "damaged"})
@@ -55,11 +53,12 @@ class Quarantine:
         async for row in self._repository.set_aside(loaded):
             kept = decode_request(row.data)
             await run(loaded, kept)
-            taken = len(kept.transactions) if isinstance(kept, Pack) else 0
-            head.damage = replace(head.damage, waiting=head.damage.waiting - taken)
-            head.version += 1
+            state.begin_commit()
+            damage.note_taken_in(head, kept)
             await self._repository.commit(loaded, head.index, Write(row.name, None))
-        head.damage = None
+        damage.end(head)
 
     def _step(self, loaded: Loaded) -> Step:
-        return Step(loaded.state, self._world, self._world.clock(), paused=True, suspect=False)
+        return begin(
+            loaded.state, self._environment, self._environment.clock(), paused=True, suspect=False
+        )

@@ -7,15 +7,16 @@ from functools import partial
 
 import msgspec
 
-from convoy.core import erasure
 from convoy.core.errors import Unavailable
+from convoy.core.jsontext import encode
 from convoy.core.keys import Key, partition_prefix
-from convoy.core.messages import FORMAT, decode_stamped, encode
-from convoy.core.pages import HEAD
-from convoy.core.state import KeyState, decode_head
-from convoy.core.tree import end_of
-from convoy.core.waiting import index_partition
-from convoy.ports import ANY, MAX_COMMIT_ROWS, Page, Row, Store, Write
+from convoy.core.outgoing.index import index_partition
+from convoy.core.storage import erasure
+from convoy.core.storage.entries import end_of
+from convoy.core.storage.key_state import KeyState, decode_head
+from convoy.core.storage.messages import FORMAT, stamped_reader
+from convoy.core.storage.pages import HEAD
+from convoy.ports import ANY, MAX_COMMIT_ROWS, Row, Scan, Store, Write
 
 ASIDE = "w"
 """What the names of the rows start with in which a damaged key keeps its requests."""
@@ -23,6 +24,8 @@ ASIDE = "w"
 
 @dataclass(slots=True)
 class Loaded:
+    """A key's state, and the condition on which it can be committed."""
+
     state: KeyState
     partition: str
     etag: str | None
@@ -35,10 +38,10 @@ class _Announcement(msgspec.Struct):
     key: Key
 
 
-_announcements = msgspec.json.Decoder(_Announcement)
+_read_announcement = stamped_reader(_Announcement)
 
 
-async def every_row(fetch: Callable[..., Awaitable[Page]]) -> AsyncIterator[Row]:
+async def every_row(fetch: Callable[..., Awaitable[Scan]]) -> AsyncIterator[Row]:
     """All the pages of a scan. An empty page is not the end."""
     cursor = None
     while True:
@@ -51,7 +54,7 @@ async def every_row(fetch: Callable[..., Awaitable[Page]]) -> AsyncIterator[Row]
 
 def announced_key(row: Row) -> Key:
     """The key that an index row is about."""
-    return decode_stamped(_announcements, row.data).key
+    return _read_announcement(row.data).key
 
 
 class Repository:
@@ -103,12 +106,12 @@ class Repository:
     async def make_room(self, loaded: Loaded) -> None:
         """Commits that only move entries, to leave the next step's commit room for its own."""
         state, head = loaded.state, loaded.state.head
-        if head.format < FORMAT:
-            await erasure.upgrade(state)
+        if head.format == 1 and head.erased:
+            await erasure.finish_erasure_of_format_1(state)
         while (crowded := state.ids.is_crowded or state.payloads.is_crowded) or head.former_ids:
             if not crowded:
                 await erasure.carry_ids_over(state)
-            head.version += 1
+            state.begin_commit()
             await self.commit(loaded, head.index)
 
     def set_aside(self, loaded: Loaded) -> AsyncIterator[Row]:

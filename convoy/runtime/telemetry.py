@@ -9,8 +9,8 @@ from opentelemetry import metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from convoy.core.keys import Key
-from convoy.core.messages import Transaction
-from convoy.core.stored import Outcome
+from convoy.core.storage.messages import Transaction
+from convoy.core.storage.records import Outcome
 
 log = logging.getLogger("convoy")
 _meter = metrics.get_meter("convoy")

@@ -13,10 +13,11 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from convoy.core.ledger import LEDGER_QUEUE, Delivery, Unreadable
-from convoy.core.messages import FORMAT, decode_stamped, encode
-from convoy.core.state import padded
-from convoy.core.tree import end_of
+from convoy.core.intake.ledger import LEDGER_QUEUE
+from convoy.core.intake.source import Delivery, Unreadable
+from convoy.core.jsontext import encode
+from convoy.core.storage.entries import end_of, padded
+from convoy.core.storage.messages import FORMAT, stamped_reader
 from convoy.ports import MAX_ROW_BYTES, Store, Write
 from convoy.runtime.repository import every_row
 
@@ -41,11 +42,11 @@ class Kept(msgspec.Struct, frozen=True, omit_defaults=True):
     at: float
     size: int
     by: str | None = None
-    place: tuple[int, int] = (0, 0)
-    """Where it stood on the ledger queue. If that is not known, everything counts as later."""
+    place: tuple[int, int] | None = None
+    """Where it stood on the ledger queue. Format 1 did not note that."""
 
 
-_kept = msgspec.json.Decoder(Kept)
+_read_kept = stamped_reader(Kept)
 
 
 class Unreadables:
@@ -71,7 +72,7 @@ class Unreadables:
 
     async def get(self, id: str) -> Kept | None:
         row = await self._store.read(RECORDS, id) if _ID.fullmatch(id) else None
-        return row and decode_stamped(_kept, row.data)
+        return row and _read_kept(row.data)
 
     async def body(self, id: str) -> bytes:
         parts = every_row(partial(self._store.scan, _body(id)))
@@ -81,6 +82,10 @@ class Unreadables:
         async for row in every_row(partial(self._store.scan, OPEN, after)):
             if row.name != after and (kept := await self.get(row.name)) and kept.status == "open":
                 yield kept
+
+    async def all(self, after: str = "") -> AsyncIterator[Kept]:
+        async for row in every_row(partial(self._store.scan, RECORDS, after and after + " ")):
+            yield _read_kept(row.data)
 
     async def count_open(self) -> int:
         """A crash can leave a closed one listed. That matters when it is all that is left."""
@@ -92,7 +97,7 @@ class Unreadables:
         row = await self._store.read(RECORDS, id)
         if row is None:
             return
-        kept = decode_stamped(_kept, row.data)
+        kept = _read_kept(row.data)
         if status == "erased":
             kept = replace(kept, status=status, by=by, reason="", session="", message="")
         elif kept.status == "open":

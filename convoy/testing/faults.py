@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, NoReturn, TypeVar, get_args
 
 from convoy.core.errors import Misconfigured, Unavailable, Unreachable
 from convoy.local.bus import DEAD, Delivery, LocalBus
-from convoy.ports import Clock, Message, Page
+from convoy.ports import Clock, Message, Scan
 
 _T = TypeVar("_T")
 
@@ -141,7 +141,7 @@ class Faults:
     async def send(self, queue: str, messages: Sequence[Message]) -> None:
         await self.broker.send(queue, messages)
 
-    async def page(self, fetch: Callable[..., Awaitable[Page]], cursor: str | None, n: int) -> Page:
+    async def page(self, fetch: Callable[..., Awaitable[Scan]], cursor: str | None, n: int) -> Scan:
         return await fetch(cursor=cursor, limit=n)
 
     async def delivers(self, delivery: Delivery) -> bool:

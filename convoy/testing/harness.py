@@ -11,12 +11,12 @@ from typing import Any, Self, TypeVar
 
 from convoy.app import Convoy
 from convoy.core import jsontext
+from convoy.core.define.workflow import Workflow
+from convoy.core.execution.view import KeyView
 from convoy.core.http import Http
 from convoy.core.keys import Key, session_for
-from convoy.core.state import KeyState
-from convoy.core.stored import Acted, Entry, Hold, Todo
-from convoy.core.view import KeyView
-from convoy.core.workflow import Workflow
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.records import Acted, Entry, Hold, Todo
 from convoy.local.bus import SCHEDULED
 from convoy.local.embedded import Embedded, open_embedded
 from convoy.local.host import Host
@@ -25,6 +25,7 @@ from convoy.local.virtual_time import VirtualLoop
 from convoy.operate.actions import Actions, Ticket
 from convoy.operate.lookup import NotFound
 from convoy.ports import Message, QueueOptions
+from convoy.runtime.admin import Admin
 from convoy.runtime.repository import Repository
 from convoy.testing.faults import Faults
 from convoy.testing.instance import Instance
@@ -81,7 +82,8 @@ class Harness:
         self.embedded = replace(self.embedded, app=host.app, backend=host.backend, host=host)
         self.embedded.http.host = host
         self.engine = host.app.convoy.engine(host.backend)
-        self.actions = Actions(self.engine, "the test")
+        self.admin = Admin(self.engine)
+        self.actions = Actions(self.admin, "the test")
 
     def __enter__(self) -> Self:
         return self

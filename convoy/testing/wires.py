@@ -8,7 +8,7 @@ from typing import Any, Literal, NoReturn, TypeVar
 from convoy.core.errors import Unavailable
 from convoy.core.http import Http, HttpReply
 from convoy.local.bus import Delivery, Lock
-from convoy.ports import Depth, Message, Page, QueueOptions, Row, Store, Write
+from convoy.ports import Depth, Message, QueueOptions, Row, Scan, Store, Write
 from convoy.testing.faults import Call, CallName, Faults
 
 _T = TypeVar("_T")
@@ -60,14 +60,14 @@ class WiredStore:
         *,
         cursor: str | None = None,
         limit: int = 1000,
-    ) -> Page:
+    ) -> Scan:
         fetch = partial(self._store.scan, partition, start, stop)
         work = partial(self._wire.faults.page, fetch, cursor, limit)
         return await self._wire.call("store", "scan", partition, work)
 
     async def scan_partitions(
         self, prefix: str, name: str, *, cursor: str | None = None, limit: int = 1000
-    ) -> Page:
+    ) -> Scan:
         fetch = partial(self._store.scan_partitions, prefix, name)
         work = partial(self._wire.faults.page, fetch, cursor, limit)
         return await self._wire.call("store", "scan", prefix, work)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from convoy import Context, Lifecycle, State, rules
-from convoy.core.lifecycle import Rule
+from convoy.core.define.lifecycle import Rule
 from functions.devices import activity_rules as do
 from functions.devices import completion, ordering, policy
 from functions.devices.records import Activity

@@ -6,8 +6,8 @@ Those that weigh it against the device's other commands are in `ordering`.
 from datetime import datetime
 
 from convoy import Context, Reject, rules
-from convoy.core import identity
-from convoy.core.lifecycle import Rule
+from convoy.core import ids
+from convoy.core.define.lifecycle import Rule
 from functions.devices import communications, completion, head_end, ordering
 from functions.devices.commands import CONNECT, Exchange, supports
 from functions.devices.records import Activity, Device, EarlyCancel, fetch
@@ -17,7 +17,7 @@ from functions.devices.records import Activity, Device, EarlyCancel, fetch
 
 @rules.prompted("discarded")
 async def discard_if_cancelled(activity: Activity, context: Context) -> str | None:
-    if early := await context.get(EarlyCancel, identity.normal(activity.id)):
+    if early := await context.get(EarlyCancel, ids.normal(activity.id)):
         await context.complete_todos(early)
         return activity.fail("discarded", "it was cancelled")
     return None

@@ -11,6 +11,7 @@ import azure.functions as func
 
 from convoy import Convoy, Id, Moment, Op, errors
 from convoy.core import jsontext
+from convoy.core.errors import Conflict
 from convoy.core.keys import digest, session_for
 from convoy.ports import Backend, Message, Store, Write
 from convoy.runtime.repository import every_row
@@ -101,7 +102,7 @@ async def _take(request: Request, backend: Backend) -> dict[str, Any]:
         ]
         try:
             await store.commit(partition, writes)
-        except errors.Conflict:
+        except Conflict:
             continue
     return case
 

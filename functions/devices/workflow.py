@@ -17,8 +17,8 @@ from convoy import (
     State,
     Workflow,
 )
-from convoy.core import identity
-from convoy.core.names import fold
+from convoy.core import ids
+from convoy.core.spelling import fold
 from functions.devices import activity, communications, completion, policy
 from functions.devices.commands import COMMANDS, CommandName
 from functions.devices.head_end import Answer
@@ -130,7 +130,7 @@ async def cancel(device: Device, op: Cancel, context: Context) -> None:
     """Withdraw a command, even one yet to come. A request that is out cannot be recalled."""
     target = await _find(op.target, context)
     if target is None:
-        await _cancel_ahead(identity.normal(op.target), context)
+        await _cancel_ahead(ids.normal(op.target), context)
     elif target.is_confirmed:
         raise Reject(f"{target.command} {target.id!r} was already carried out")
     elif target.state != "discarded":
@@ -209,7 +209,7 @@ def _way_back(target: Activity) -> str | None:
 
 async def _find(id: str, context: Context) -> Activity | None:
     """A UUID names the same transaction in either case, and so the same command."""
-    for spelling in identity.spellings(id):
+    for spelling in ids.spellings(id):
         if found := await context.get(Activity, spelling):
             return found
     return None

@@ -16,13 +16,14 @@ from aiohttp import web
 from azure.data.tables.aio import TableClient
 
 from convoy.azure import connected
+from convoy.core.execution.view import KeyView
 from convoy.core.keys import Key
-from convoy.core.view import KeyView
 from convoy.local.embedded import queues_of
 from convoy.local.host import Host
 from convoy.local.loader import load_app
 from convoy.operate.actions import Actions
 from convoy.producer import Producer
+from convoy.runtime.admin import Admin
 from tests.engine.kit import add, create, tx
 from tests.support import amqp_front, javascript
 from tests.support.azurite import Azurite
@@ -70,7 +71,7 @@ async def site(azurite):
             to_bus=to_bus,
             to_tables=to_tables,
             table=settings["CONVOY_TABLE"],
-            actions=Actions(engine, "the test"),
+            actions=Actions(Admin(engine), "the test"),
             export=export,
             settle=settle,
         )

@@ -26,8 +26,8 @@ from opentelemetry import metrics
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
+from convoy.core.execution.view import KeyView
 from convoy.core.keys import Key
-from convoy.core.view import KeyView
 from convoy.local.bus import DEAD, LocalBus
 from convoy.local.database import Database
 from convoy.local.http import LocalHttp

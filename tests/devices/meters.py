@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 from convoy import errors
 from convoy.core.http import HttpReply
 from convoy.core.keys import Key
-from convoy.core.stored import Moved
+from convoy.core.storage.records import Moved
 from convoy.testing import Harness
 
 # Blank settings count as absent, so these undo the short waits of the local settings.

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
+from convoy.core.execution.view import KeyView
 from convoy.core.http import HttpReply
 from convoy.core.keys import Key
-from convoy.core.view import KeyView
 from convoy.local.embedded import open_embedded
 from convoy.local.loader import load_app
 from convoy.ports import Message

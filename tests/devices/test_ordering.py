@@ -92,7 +92,7 @@ def test_a_clock_that_is_behind_does_not_put_a_command_before_one_that_was_due(
     meter.hears("succeeded")
     with monkeypatch.context() as slow:
         slow.setattr(Context, "now", meter.app.now - timedelta(seconds=30))
-        slow.setattr("convoy.core.machine.Machine.now", Context.now)
+        slow.setattr("convoy.core.execution.machine.Machine.now", Context.now)
         meter.ask("off", OFF)
     meter.wait(HOUR)
     assert (meter.sent, meter.record["connected"]) == (["a", "off"], False)

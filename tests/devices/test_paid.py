@@ -19,7 +19,7 @@ def registered(meter):
 
 
 def switch(meter, to):
-    meter.app.run(getattr(Control(meter.app.engine), to)("devices"))
+    meter.app.run(getattr(Control(meter.app.admin), to)("devices"))
     meter.wait(10)
 
 
@@ -28,7 +28,7 @@ def overruled(meter):
 
 
 def correct_the_unreadable(meter, fields):
-    unreadables = Unreadables(meter.app.engine, "the test")
+    unreadables = Unreadables(meter.app.admin, "the test")
     [kept] = meter.app.run(unreadables.open()).items
     meter.app.run(unreadables.correct(kept.id, json.dumps({"deviceId": "M", **fields})))
     meter.wait(1)

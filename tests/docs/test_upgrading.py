@@ -33,7 +33,7 @@ def test_a_sweep_brings_a_new_time_out_to_an_entity_that_had_none():
         app.restart(notes(hours=1))
         app.advance(hours=2)
         assert app.entity("N").state == "kept"
-        app.run(Operations(app.engine, "the test").control.sweep("notes"))
+        app.run(Operations(app.admin, "the test").control.sweep("notes"))
         app.settle()
         assert app.entity("N").state == "gone"
 

@@ -8,8 +8,8 @@ import pytest
 
 from convoy import Backoff
 from convoy.core.errors import Unavailable
-from convoy.core.messages import FORMAT, Sweep
-from convoy.core.stored import Polled
+from convoy.core.storage.messages import FORMAT, Sweep
+from convoy.core.storage.records import Polled
 from convoy.ports import QueueOptions
 from convoy.runtime.consumer import Consumer
 from tests.engine.kit import Script, add, create, judged, notes, outcomes, todo_types, tx

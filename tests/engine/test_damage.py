@@ -43,7 +43,7 @@ def test_it_holds_that_key_alone_and_all_applies_in_order_once_the_page_is_back(
     app.send(LINES[3], *later[:200])
     app.send(*later[200:], create(order="a"))  # which shares its session
 
-    operations = Operations(app.engine, "the test")
+    operations = Operations(app.admin, "the test")
     [held] = app.run(operations.overview.held()).items
     assert (held.hold.kind, f"row {tree}0" in held.hold.reason) == ("damaged", True)
     assert app.run(operations.overview.status()).todo_types == {"damaged": 1}
@@ -58,7 +58,7 @@ def test_it_holds_that_key_alone_and_all_applies_in_order_once_the_page_is_back(
     ids = [each["id"] for each in (create(), *LINES, *later)]
     assert (outcomes(app), app.export("A")["total"]) == ((ids, [], []), "2300")
     assert (app.todos("A"), app.hold("A"), rows(app, "w")) == ([], None, [])
-    assert app.run(Operations(app.engine, "the test").overview.held()).items == []
+    assert app.run(Operations(app.admin, "the test").overview.held()).items == []
 
 
 @pytest.mark.parametrize("skip", range(6))

@@ -4,7 +4,7 @@ import asyncio
 import json
 from pathlib import Path
 
-from convoy.core.messages import decode_request
+from convoy.core.storage.messages import decode_request
 from convoy.local import virtual_time
 from convoy.local.embedded import open_embedded
 from convoy.local.loader import find_app, load_app

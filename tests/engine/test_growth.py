@@ -8,12 +8,12 @@ import pytest
 from msgspec.json import decode
 
 from convoy import NEW, Entity, Lifecycle, State, Workflow
-from convoy.core import page_cache, tree
 from convoy.core.errors import Conflict
-from convoy.core.messages import encode
-from convoy.core.nodes import Root
-from convoy.core.pages import Pages
-from convoy.core.tree import Tree
+from convoy.core.jsontext import encode
+from convoy.core.storage import page_cache, tree
+from convoy.core.storage.nodes import Root
+from convoy.core.storage.pages import Pages
+from convoy.core.storage.tree import Tree
 from tests.engine.kit import add, create, notes, outcomes, tx
 
 

@@ -196,7 +196,7 @@ def test_a_corrected_unreadable_takes_its_place_and_knows_if_it_was_overtaken(st
     app.send({"id": "early"}, tx("1", "note"), {"id": "timely"}, tx("2", "note"))
     for kept, body in unreadables(app):
         corrected = json.dumps(tx(json.loads(body)["id"], "late"))
-        app.run(Unreadables(app.engine, "the test").correct(kept.id, corrected))
+        app.run(Unreadables(app.admin, "the test").correct(kept.id, corrected))
         app.settle()
     assert (overtaken, outcomes(app)[2]) == ({"early": True, "timely": False}, ["2"])
 

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 
 from convoy import Moment, Op
 from convoy.core.errors import Malformed
+from convoy.core.intake.ledger import LedgerReader
+from convoy.core.intake.packing import packs
+from convoy.core.intake.source import Delivery
+from convoy.core.jsontext import encode
 from convoy.core.keys import Key
-from convoy.core.ledger import Delivery, LedgerReader
-from convoy.core.messages import decode_request, encode
-from convoy.core.packing import packs
+from convoy.core.storage.messages import decode_request
 from convoy.local.bus import SCHEDULED
 from convoy.ports import MAX_MESSAGE_BYTES, Message
 from tests.engine.kit import Script, add, create, judged, outcomes, unreadables
@@ -264,7 +266,7 @@ def test_whatever_json_comes_each_item_is_forwarded_or_kept(items):
         for pack in packs(key, transactions, 2, False):
             assert len(encode(pack)) < MAX_MESSAGE_BYTES
             forwarded += decode_request(encode(pack)).transactions
-    assert all(WORKFLOW.read(transaction).fingerprint for transaction in forwarded)
+    assert all(WORKFLOW.parse(transaction).fingerprint for transaction in forwarded)
     assert len(forwarded) + sum(len(kept.transactions) for kept in unpacked.unreadable) == len(
         items
     )

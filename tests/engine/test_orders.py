@@ -2,7 +2,7 @@
 
 import pytest
 
-from convoy.core.stored import Polled
+from convoy.core.storage.records import Polled
 from tests.engine.kit import add, create, judged, outcomes, todo_types, tx
 
 

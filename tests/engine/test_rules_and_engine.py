@@ -8,6 +8,7 @@ import pytest
 
 from convoy import NEW, Entity, Lifecycle, Op, Reject, State, Workflow, errors, rules
 from convoy.operate.control import Control
+from convoy.runtime.admin import Admin
 from tests.engine.kit import Log, Script, notes, outcomes, tx
 
 HOUR = timedelta(hours=1)
@@ -177,6 +178,61 @@ def test_a_clock_that_is_set_back_does_not_defeat_a_pause(start):
     backend, clock = app.engine.backend, app.engine.backend.clock
     object.__setattr__(backend, "clock", lambda: clock() - 3600)
     elsewhere = app.embedded.app.convoy.engine(replace(backend))
-    app.advance(seconds=app.run(Control(elsewhere).pause("orders")).within_seconds)
+    app.advance(seconds=app.run(Control(Admin(elsewhere)).pause("orders")).within_seconds)
     app.send(*notes("2"))
     assert outcomes(app) == (["1"], [], ["2"])
+
+
+@pytest.mark.parametrize(
+    ("slip", "call"),
+    [
+        (lambda log, context: context.todo(log, "look", "Look."), "todo"),
+        (lambda log, context: context.http.request("POST", "https://erp.invalid"), "http.request"),
+        (lambda log, context: context.recall("x"), "recall"),
+    ],
+)
+@pytest.mark.parametrize("refuses", [False, True])
+def test_a_forgotten_await_fails_the_rule(start, slip, call, refuses):
+    def forgetful(log, op, context):
+        if slip(log, context) and refuses:
+            raise Reject("it is known already")
+
+    script = Script()
+    script.workflow.op(when=NEW)(forgetful)
+    app = start(script.workflow)
+    app.send(tx("f", "forgetful"))
+    assert app.hold("A").reason == f"a rule called context.{call} without `await`"
+
+
+def returning(states):
+    class To(Op):
+        state: str
+
+    workflow = Workflow("orders", "orderId", [Lifecycle(Tally, states)])
+
+    @workflow.op(when=[NEW, "open"])
+    def go(tally, op: To, context):
+        return op.state
+
+    return workflow
+
+
+def count(tally, context):
+    tally.count += 1
+
+
+@pytest.mark.parametrize(("to", "entries"), [([], 1), (["open"], 3)])
+def test_to_return_the_present_state_is_to_stay_unless_it_leads_to_itself(start, to, entries):
+    stay = [] if to else [lambda tally, context: tally.state, count]
+    app = start(returning({"open": State(to=to, enter=[count], monitor=stay, resting=True)}))
+    app.send(tx("1", "go", state="open"), tx("2", "go", state="open"))
+    assert (outcomes(app)[0], app.entity("A").count) == (["1", "2"], entries)
+
+
+@pytest.mark.parametrize(("state", "why"), [("opne", "is no state"), ("shut", "state's `to`")])
+def test_a_state_that_cannot_be_reached_is_poison_at_once(start, state, why):
+    states = {"open": State(to=["half"]), "half": State(to=["shut"]), "shut": State(final=True)}
+    app = start(returning(states))
+    app.send(tx("1", "go", state=state))
+    assert (app.hold("A").kind, app.hold("A").reason.endswith(why)) == ("poison", True)
+    assert [todo.type for todo in app.todos("A")] == ["poison"]

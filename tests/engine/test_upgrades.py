@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from convoy import NEW, Entity, Lifecycle, Op, State, Workflow, rules
-from convoy.core.messages import FORMAT, Sweep
+from convoy.core.storage.messages import FORMAT, Sweep
 from convoy.ports import Message, Write
 from convoy.testing import Harness
 from tests.engine.kit import create, outcomes, todo_types, tx

@@ -11,7 +11,7 @@ from convoy.testing import Harness
 class Desk(Harness):
     @property
     def operations(self):
-        return Operations(self.engine, "the test")
+        return Operations(self.admin, "the test")
 
     def all(self, fetch, *arguments, **options):
         async def collect():

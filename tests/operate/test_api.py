@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from convoy.core.replies import TEST_OP
+from convoy.core.outgoing.replies import TEST_OP
 from convoy.operate.api import routes
 from tests.operate.desk import Desk, order, tabs
 

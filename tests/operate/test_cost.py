@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from convoy.core.messages import encode
-from convoy.core.pages import HEAD
+from convoy.core.jsontext import encode
+from convoy.core.storage.pages import HEAD
 from convoy.ports import Write
 from tests.operate.desk import Desk, order
 

@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 from convoy.core.errors import Misconfigured
-from convoy.operate.api.routes import ROUTES
+from convoy.operate.api.routes import ENDPOINTS
 from convoy.operate.serve import serve
 from tests.operate.desk import order
 
@@ -44,7 +44,7 @@ async def test_its_root_leads_to_the_console_which_cannot_be_framed(served):
 
 async def test_without_the_token_nothing_is_read_or_changed(served):
     await served.send(order("A", "1"))
-    calls = [(route.method, f"/api/convoy/{route.path}") for route in ROUTES]
+    calls = [(route.method, f"/api/convoy/{route.path}") for route in ENDPOINTS]
     calls += [("GET", "/API/Convoy/status/"), ("GET", f"/api/convoy/status?code={served.token}")]
     calls += [(method, "/api/stand-in/head-end") for method in ("GET", "POST")]
     key = {"workflow": "orders", "key": "A"}

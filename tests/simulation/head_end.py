@@ -5,8 +5,8 @@ import json
 from datetime import UTC, datetime, timedelta
 from itertools import combinations, pairwise
 
-from convoy.core.stored import Acted, Blocked, Judged, Moved
-from convoy.core.view import KeyView
+from convoy.core.execution.view import KeyView
+from convoy.core.storage.records import Acted, Blocked, Judged, Moved
 from convoy.local.virtual_time import EPOCH
 from convoy.operate.control import Control
 from convoy.operate.unreadables import Unreadables
@@ -107,7 +107,7 @@ async def operate(run):
 
 async def pause(run):
     if run.random.random() < 0.4:
-        control = Control(run.engine)
+        control = Control(run.admin)
         await asyncio.sleep(run.random.uniform(0, 40))
         await control.pause("devices")
         await asyncio.sleep(run.random.uniform(10, 200))
@@ -126,7 +126,7 @@ async def correct_unreadables(run):
             loaded = await run.engine.repository.load(key)
             before = [s.name for s in run.ledger.sent[key] if place(s.name) < place(fields["id"])]
             if loaded and all([await loaded.state.seen(f"t/{id}") for id in before]):
-                await Unreadables(run.engine, "an operator").correct(kept.id, json.dumps(fields))
+                await Unreadables(run.admin, "an operator").correct(kept.id, json.dumps(fields))
                 run.ledger.unreadable.remove(body)
                 run.corrected.append(fields)
 

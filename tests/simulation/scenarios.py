@@ -6,8 +6,9 @@ from copy import copy
 from unittest.mock import patch
 
 from convoy import Backoff
-from convoy.core import line, page_cache, step, tree
-from convoy.core.stored import Blocked, Judged, Moved, Polled
+from convoy.core.execution import step
+from convoy.core.storage import page_cache, tree
+from convoy.core.storage.records import Blocked, Judged, Moved, Polled
 from convoy.operate.control import Control
 from convoy.testing import Fault, Simulation
 from functions.devices import devices as device_workflow
@@ -25,7 +26,6 @@ class Cramped(Simulation):
             patch.multiple(tree, _OVERFULL_ROOT=4 * page, _OVERFULL_PAGE=10 * page),
             patch.multiple(page_cache, LEAST_BYTES=page, MOST_BYTES=3 * page),
             patch.object(step, "STEP_TRANSACTIONS", transactions),
-            patch.object(line, "STEP_TRANSACTIONS", transactions),
         ):
             return super().run(seed)
 
@@ -159,7 +159,7 @@ erasure = Cramped(
 
 
 async def pause_for_the_payment_services_downtime(run):
-    control, clock = Control(run.engine), run.world.backend.clock
+    control, clock = Control(run.admin), run.world.backend.clock
     run.pauses = []
     for _ in range(run.random.randint(1, 2)):
         await asyncio.sleep(run.storm.a_while(20))

@@ -98,7 +98,7 @@ def test_a_restart_forgets_what_was_in_memory_and_can_deploy_a_new_version(app):
 
 def replace_version(workflow, version):
     newer = replace(workflow, version=version)
-    newer.handlers = workflow.handlers
+    newer.ops = workflow.ops
     return newer
 
 

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pytest
 
-from convoy.core.messages import decode_request
+from convoy.core.storage.messages import decode_request
 from convoy.local.virtual_time import clock
 from convoy.ports import current_backend
 from convoy.runtime.engine import Engine

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from dataclasses import replace
 
-from convoy.core.stored import Acted, Blocked, Judged
+from convoy.core.storage.records import Acted, Blocked, Judged
 from convoy.testing import Fault
 from tests.simulation import scenarios
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from convoy.core.holds import Holds
-from convoy.core.line import Line
-from convoy.core.state import KeyState
+from convoy.core.ordering import holds, turns
+from convoy.core.outgoing import outbox
+from convoy.core.storage.key_state import KeyState
 from convoy.local.store import LocalStore
 from convoy.ports import ANY
 from convoy.runtime.consumer import Consumer
@@ -32,14 +32,14 @@ def the_duplicate_check(monkeypatch):
 
 def the_hold(monkeypatch):
     """What arrives goes ahead of what is parked, as with a bare session and a retry queue."""
-    join = Line.join
+    join = turns.join
 
-    async def jump_the_line(line, parked, reading, claim):
-        jumps = parked.transaction.sequence is None and line.length and line.step.may_run
-        if not jumps or await line._judge(parked, reading, claim, held=False):
-            await join(line, parked, reading, claim)
+    async def jump_the_line(step, queued, parsed, fingerprint):
+        jumps = queued.transaction.sequence is None and step.state.waiting and step.may_run
+        if not jumps or await turns._judge(step, queued, parsed, fingerprint, held=False):
+            await join(step, queued, parsed, fingerprint)
 
-    monkeypatch.setattr(Line, "join", jump_the_line)
+    monkeypatch.setattr(turns, "join", jump_the_line)
 
 
 def the_resend_after_a_crash(monkeypatch):
@@ -51,7 +51,7 @@ def the_resend_after_a_crash(monkeypatch):
         state = loaded.state
         for queue, route in state.head.outbox.items():
             if route.retry_at is None:
-                for name in await state.outgoing(queue, 1000):
+                for name in await outbox.oldest(state, queue, 1000):
                     state.payloads.delete(name)
         state.head.outbox = {q: r for q, r in state.head.outbox.items() if r.retry_at is not None}
         return loaded
@@ -67,13 +67,13 @@ def the_monitor_batch(monkeypatch):
 
 
 def the_todo_for_a_hold(monkeypatch):
-    flag = Holds.flag
+    raise_todo = holds.raise_todo
 
-    async def silently(holds, **options):
-        await flag(holds, **options)
-        await holds._step.state.close_todo("hold")
+    async def silently(step, **options):
+        await raise_todo(step, **options)
+        await step.state.close_todo("hold")
 
-    monkeypatch.setattr(Holds, "flag", silently)
+    monkeypatch.setattr(holds, "raise_todo", silently)
 
 
 @pytest.mark.parametrize(

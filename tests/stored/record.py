@@ -9,14 +9,15 @@ import json
 import tempfile
 from pathlib import Path
 
+from convoy.core.intake.source import Delivery
 from convoy.core.keys import Key
-from convoy.core.ledger import Delivery
-from convoy.core.messages import FORMAT, Sweep
+from convoy.core.storage.messages import FORMAT, Sweep
 from convoy.local import virtual_time
 from convoy.local.embedded import DATABASE_FILE, open_embedded
 from convoy.local.loader import find_app, load_app
 from convoy.operate.actions import Actions
 from convoy.ports import Message
+from convoy.runtime.admin import Admin
 from convoy.testing import Harness
 from tests.engine.kit import add, create, tx
 
@@ -57,12 +58,14 @@ async def leave_queued(folder):
     app = load_app(find_app(Path.cwd()), settings=SETTINGS)
     async with open_embedded(app, folder, clock=virtual_time.clock) as embedded:
         engine = app.convoy.engine(embedded.backend)
-        actions, rejected = Actions(engine, "an operator"), Key("orders", "rejected")
+        actions, rejected = Actions(Admin(engine), "an operator"), Key("orders", "rejected")
         await actions.dismiss(rejected, await actions.position(rejected, "m"))
         await engine.send(Sweep(format=FORMAT, key=Key("orders", "gap")))
         keyless = {"id": "lost", "ack": "nackReachQueue", "ackQueue": "replies"}
         packed = json.dumps([add("packed", 10, "long"), keyless]).encode()
-        await engine.forwarder.forward(Delivery(packed, "packed", "shop", 99, 0), None, False)
+        await engine.forwarder.forward(
+            engine.ledger, Delivery(packed, "packed", "shop", 99, 0), None, False
+        )
         queued = json.dumps(add("queued", 100, "long")).encode()
         await embedded.broker.send("ledger", [Message(queued, "queued", "shop")])
 

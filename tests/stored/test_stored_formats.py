@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from convoy.core.keys import Key
-from convoy.core.messages import FORMAT
+from convoy.core.storage.messages import FORMAT
 from convoy.local.embedded import DATABASE_FILE
 from convoy.testing import Harness
 from tests.engine.kit import add, create, outcomes, todo_types, tx, unreadables

@@ -15,12 +15,12 @@ from convoy.core.errors import ConvoyError, Interrupted, Malformed, TooLarge
 from convoy.core.jsontext import show
 from convoy.operate.actions import Refused
 from convoy.operate.api import guard, openapi
-from convoy.operate.api.routes import ROUTES, Route
+from convoy.operate.api.routes import ENDPOINTS, Endpoint
 from convoy.operate.lookup import NotFound
 from convoy.operate.results import Problem, Receipt, to_json
 from convoy.runtime.telemetry import log
 
-_BY_PATH = {route.path: route for route in ROUTES}
+_BY_PATH = {route.path: route for route in ENDPOINTS}
 _STATUSES = {Malformed: 400, NotFound: 404, Refused: 409, TooLarge: 413, Interrupted: 503}
 _HEADERS = {
     "Content-Type": "application/json; charset=utf-8",
@@ -48,7 +48,7 @@ async def answer(convoy: Convoy, request: func.HttpRequest) -> func.HttpResponse
         return problem(415, "send the parameters as JSON, with Content-Type: application/json")
     try:
         given = _parameters(route, request)
-        result = await route.call(convoy.engine(), given)
+        result = await route.call(convoy.admin(), given)
     except ConvoyError as error:
         status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 500)
         return problem(status, str(error))
@@ -68,7 +68,7 @@ def _is_foreign(request: func.HttpRequest) -> bool:
     return rebound or guard.is_cross_site(request.headers, host)
 
 
-def _parameters(route: Route, request: func.HttpRequest) -> dict[str, Any]:
+def _parameters(route: Endpoint, request: func.HttpRequest) -> dict[str, Any]:
     given = query = {name: text for name, text in request.params.items() if name != "code"}
     if route.method == "POST":
         if query:

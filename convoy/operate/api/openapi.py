@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from convoy.operate.api.routes import ROUTES, Route
+from convoy.operate.api.routes import ENDPOINTS, Endpoint
 from convoy.operate.results import Problem, Receipt
 
 PATH = "openapi.json"
@@ -13,12 +13,12 @@ PATH = "openapi.json"
 
 @cache
 def document() -> dict[str, Any]:
-    types = [Problem, *(each for route in ROUTES for each in (route.takes, route.gives))]
+    types = [Problem, *(each for route in ENDPOINTS for each in (route.takes, route.gives))]
     (problem, *schemas), components = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}"
     )
     paths = {}
-    for route, takes, gives in zip(ROUTES, schemas[::2], schemas[1::2], strict=True):
+    for route, takes, gives in zip(ENDPOINTS, schemas[::2], schemas[1::2], strict=True):
         operation = _operation(route, gives, problem)
         if route.method == "GET":
             operation["parameters"] = _in_query(components.pop(route.takes.__name__))
@@ -36,7 +36,7 @@ def document() -> dict[str, Any]:
     }
 
 
-def _operation(route: Route, gives: Any, problem: Any) -> dict[str, Any]:
+def _operation(route: Endpoint, gives: Any, problem: Any) -> dict[str, Any]:
     responses = {
         "200": {"description": "The result.", **_json(gives)},
         "401": {"description": "The function key is missing or wrong."},

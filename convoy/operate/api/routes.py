@@ -22,7 +22,7 @@ from convoy.operate.operations import Operations
 from convoy.operate.overview import Overview
 from convoy.operate.results import Receipt
 from convoy.operate.unreadables import Unreadables
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 
 WAIT_SECONDS = 10
 """How long a call waits for its action before it answers `pending`."""
@@ -32,7 +32,7 @@ _KEY: list[Any] = [("workflow", str), ("key", str), ("customer", str | None, Non
 
 
 @dataclass(frozen=True)
-class Route:
+class Endpoint:
     method: Literal["GET", "POST"]
     path: str
     part: str | None
@@ -69,8 +69,8 @@ class Route:
     def gives(self) -> Any:
         return Receipt if self._hints["return"] is Ticket else self._hints["return"]
 
-    async def call(self, engine: Engine, given: dict[str, Any]) -> Any:
-        operations = Operations(engine, checked("by", given.pop("by", _BY)))
+    async def call(self, admin: Admin, given: dict[str, Any]) -> Any:
+        operations = Operations(admin, checked("by", given.pop("by", _BY)))
         if "key" in given:
             names = (given.pop(name) for name, *_ in _KEY)
             given["key"] = operations.key(*names)
@@ -85,39 +85,39 @@ class Route:
         return get_type_hints(self.operation)
 
 
-ROUTES = (
-    Route("GET", "status", "overview", Overview.status),
-    Route("GET", "workflows", None, Operations.workflows),
-    Route("GET", "held", "overview", Overview.held),
-    Route("GET", "todos", "overview", Overview.todos),
-    Route("GET", "subqueues", "overview", Overview.subqueues),
-    Route("GET", "export", "keys", Keys.export_page),
-    Route("GET", "key", "keys", Keys.show),
-    Route("GET", "key/history", "keys", Keys.history),
-    Route("GET", "key/subqueue", "keys", Keys.subqueue),
-    Route("GET", "key/todos", "keys", Keys.todos),
-    Route("GET", "key/entities", "keys", Keys.entities),
-    Route("GET", "key/receipt", "actions", Actions.outcome),
-    Route("POST", "key/retry", "actions", Actions.retry),
-    Route("POST", "key/skip", "actions", Actions.skip),
-    Route("POST", "key/replace", "actions", Actions.replace),
-    Route("POST", "key/correct", "actions", Actions.correct),
-    Route("POST", "key/dismiss", "actions", Actions.dismiss),
-    Route("POST", "key/move", "actions", Actions.move),
-    Route("POST", "key/apply", "actions", Actions.apply),
-    Route("POST", "key/close", "actions", Actions.close),
-    Route("POST", "key/erase", "actions", Actions.erase),
-    Route("POST", "bulk", "bulk", Bulk.act),
-    Route("POST", "customer/erase", "bulk", Bulk.erase_customer),
-    Route("GET", "unreadables", "unreadables", Unreadables.open),
-    Route("GET", "unreadables/kept", "unreadables", Unreadables.kept),
-    Route("GET", "unreadable", "unreadables", Unreadables.show),
-    Route("POST", "unreadable/correct", "unreadables", Unreadables.correct),
-    Route("POST", "unreadable/dismiss", "unreadables", Unreadables.dismiss),
-    Route("POST", "unreadable/erase", "unreadables", Unreadables.erase),
-    Route("POST", "pause", "control", Control.pause),
-    Route("POST", "resume", "control", Control.resume),
-    Route("POST", "sweep", "control", Control.sweep),
-    Route("POST", "test", "control", Control.send_test),
-    Route("GET", "trace", "control", Control.trace),
+ENDPOINTS = (
+    Endpoint("GET", "status", "overview", Overview.status),
+    Endpoint("GET", "workflows", None, Operations.workflows),
+    Endpoint("GET", "held", "overview", Overview.held),
+    Endpoint("GET", "todos", "overview", Overview.todos),
+    Endpoint("GET", "subqueues", "overview", Overview.subqueues),
+    Endpoint("GET", "export", "keys", Keys.export_page),
+    Endpoint("GET", "key", "keys", Keys.show),
+    Endpoint("GET", "key/history", "keys", Keys.history),
+    Endpoint("GET", "key/subqueue", "keys", Keys.subqueue),
+    Endpoint("GET", "key/todos", "keys", Keys.todos),
+    Endpoint("GET", "key/entities", "keys", Keys.entities),
+    Endpoint("GET", "key/receipt", "actions", Actions.outcome),
+    Endpoint("POST", "key/retry", "actions", Actions.retry),
+    Endpoint("POST", "key/skip", "actions", Actions.skip),
+    Endpoint("POST", "key/replace", "actions", Actions.replace),
+    Endpoint("POST", "key/correct", "actions", Actions.correct),
+    Endpoint("POST", "key/dismiss", "actions", Actions.dismiss),
+    Endpoint("POST", "key/move", "actions", Actions.move),
+    Endpoint("POST", "key/apply", "actions", Actions.apply),
+    Endpoint("POST", "key/close", "actions", Actions.close),
+    Endpoint("POST", "key/erase", "actions", Actions.erase),
+    Endpoint("POST", "bulk", "bulk", Bulk.act),
+    Endpoint("POST", "customer/erase", "bulk", Bulk.erase_customer),
+    Endpoint("GET", "unreadables", "unreadables", Unreadables.open),
+    Endpoint("GET", "unreadables/kept", "unreadables", Unreadables.kept),
+    Endpoint("GET", "unreadable", "unreadables", Unreadables.show),
+    Endpoint("POST", "unreadable/correct", "unreadables", Unreadables.correct),
+    Endpoint("POST", "unreadable/dismiss", "unreadables", Unreadables.dismiss),
+    Endpoint("POST", "unreadable/erase", "unreadables", Unreadables.erase),
+    Endpoint("POST", "pause", "control", Control.pause),
+    Endpoint("POST", "resume", "control", Control.resume),
+    Endpoint("POST", "sweep", "control", Control.sweep),
+    Endpoint("POST", "test", "control", Control.send_test),
+    Endpoint("GET", "trace", "control", Control.trace),
 )

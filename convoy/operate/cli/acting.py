@@ -97,8 +97,8 @@ async def take_in_unless_it_adds(
 
 
 async def _blocker(site: Site, key: Key) -> _Blocker | None:
-    loaded = await site.engine.repository.load(key)
-    if loaded is None or (hold := loaded.state.head.hold) is None:
+    state = await site.admin.load(key)
+    if state is None or (hold := state.head.hold) is None:
         return None
     return _Blocker(hold.blocker, hold.position)
 

@@ -103,14 +103,14 @@ async def doctor(
             return report.exit_code
         report.add("settings", checks.check_settings(app))
         await report.collect("queues", checks.check_queues(site.app, site.backend))
-        await report.collect("waiting keys", checks.check_waiting_keys(site.engine))
+        await report.collect("waiting keys", checks.check_waiting_keys(site.admin))
         if smoke:
             await report.collect("test messages", _smoke(site, wait))
     return report.exit_code
 
 
 async def _smoke(site: Site, wait: float) -> AsyncIterator[Finding]:
-    for workflow in site.engine.workflows:
+    for workflow in site.admin.workflows:
         if not (await _traced(site, workflow, wait)).arrived:
             yield Finding(True, _lost(site, workflow, wait))
 

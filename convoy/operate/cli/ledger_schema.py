@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from convoy.core.fields import Id
-from convoy.core.ledger import Numbering
-from convoy.core.op import Op
-from convoy.core.replies import LEVELS, Asks
-from convoy.core.workflow import Workflow
+from convoy.core.define.fields import Id
+from convoy.core.define.op import Op
+from convoy.core.define.workflow import Workflow
+from convoy.core.intake.asks import LEVELS, Asks
+from convoy.core.intake.ledger import Numbering
 
 _Schema = dict[str, Any]
 
@@ -28,7 +28,7 @@ def ledger_schema(workflows: Sequence[Workflow]) -> _Schema:
     common["sequence"]["minimum"] = 1
     whole, partial = [], []
     for workflow in workflows:
-        for handler in workflow.handlers.values():
+        for handler in workflow.ops.values():
             if handler.operator:
                 continue
             name = f"{workflow.name}.{handler.name}"

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from convoy.core.stored import HELD
+from convoy.core.storage.entries import Cause
+from convoy.core.storage.records import HELD
 from convoy.operate.cli.invoking import NEEDS_ATTENTION
 from convoy.operate.cli.options import (
     AnyKey,
@@ -174,7 +175,7 @@ async def _print_key(site: Site, detail: KeyDetail) -> None:
     for todo in open_todos:
         if todo.closable:
             say(f"  {site.command('close', todo.cause, key=key)}")
-        elif todo.cause.startswith("rule/"):
+        elif todo.cause.startswith(Cause.RULES):
             ops = ", ".join(op.name for op in detail.operator_ops)
             way = f" The operator ops, below, are: {ops}." if ops else ""
             say(f"  {todo.type!r} stays open until its state ends.{way}")

@@ -4,18 +4,18 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from convoy.core.errors import Malformed
-from convoy.core.ledger import Delivery
-from convoy.core.messages import Pack, decode_request
+from convoy.core.intake.source import Delivery
+from convoy.core.storage.messages import Pack, decode_request
 from convoy.local.bus import DEAD, LocalBus
 from convoy.operate.cli.site import Site
-from convoy.operate.reruns import Queued
+from convoy.operate.reruns import InTransit
 from convoy.ports import Message
 
 
-async def queued(site: Site) -> Queued:
+async def queued(site: Site) -> InTransit:
     """The ledger queue is read first, so that what moves on meanwhile is met further along."""
     assert site.embedded is not None
-    broker, reader = site.embedded.broker, site.engine.forwarder.reader
+    broker, reader = site.embedded.broker, site.admin.ledger
     ledger, *workflows = site.app.convoy.queues
     in_ledger = [
         found

@@ -7,7 +7,7 @@ from typing import Annotated, Any, cast, get_args
 from typer import Argument, Option
 
 from convoy.core.errors import Malformed
-from convoy.core.stored import HELD, REJECTED
+from convoy.core.storage.records import HELD, REJECTED
 from convoy.operate.actions import Refused, Ticket
 from convoy.operate.bulk import BulkKind
 from convoy.operate.cli.acting import act, act_on_all, act_on_blocker, take_in_unless_it_adds

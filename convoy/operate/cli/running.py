@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from convoy.core.errors import Malformed
-from convoy.core.ledger import LedgerReader
+from convoy.core.intake.ledger import LedgerReader
 from convoy.local.embedded import Embedded
 from convoy.operate import reruns
 from convoy.operate.cli import summary
@@ -57,14 +57,14 @@ async def run(
     started = time.monotonic()
     with _spooled(files or [], batch, azure) as spool:
         async with open_site(data, azure, create=bool(files)) as site:
-            embedded, engine = site.embedded, site.engine
+            embedded, admin = site.embedded, site.admin
             assert embedded is not None
             await _send_embedded(site, spool, ledger)
-            await engine.monitor()
+            await admin.run_monitor_batch()
             stuck = await _settle_in_view(embedded, spool.transactions)
-            trouble = await summary.find_trouble(engine, spool if files else None, ledger)
+            trouble = await summary.find_trouble(admin, spool if files else None, ledger)
             counts, calls = tally(embedded), embedded.http.calls
-            later = await summary.count_timers(engine)
+            later = await summary.count_timers(admin)
             failed = bool(trouble or stuck or counts["dropped"])
             if json:
                 left = {"unsettled": +trouble.counts, "stuck": stuck, "scheduled": later}
@@ -157,9 +157,9 @@ def _spooled(files: list[str], batch: str | None, azure: bool) -> Iterator[Spool
 
 async def _send_embedded(site: Site, spool: Spool, ledger: str) -> None:
     if spool.unnamed:
-        await reruns.check(site.engine, spool, ledger, queued(site))
+        await reruns.check(site.admin, spool, ledger, queued(site))
         note(f"{counted(spool.unnamed, 'transaction')} had no id, and got one by position.")
-    await Producer(site.engine.backend.bus, ledger).send_spool(spool)
+    await Producer(site.backend.bus, ledger, site.app.convoy.prefix).send_spool(spool)
 
 
 async def _settle_in_view(embedded: Embedded, total: int) -> int:
@@ -184,5 +184,5 @@ async def _settle_in_view(embedded: Embedded, total: int) -> int:
 
 
 def _busiest(embedded: Embedded) -> str:
-    consumers = embedded.app.convoy.engine(embedded.backend).consumers
-    return max(consumers, key=lambda name: consumers[name].tally.total())
+    tallies = embedded.app.convoy.admin(embedded.backend).tallies()
+    return max(tallies, key=lambda name: tallies[name].total())

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from convoy.core.ledger import LEDGER_QUEUE
-from convoy.core.step import STEP_SECONDS
-from convoy.core.stored import HELD
+from convoy.core.execution.step import STEP_SECONDS
+from convoy.core.intake.ledger import LEDGER_QUEUE
+from convoy.core.storage.records import HELD
 from convoy.local.embedded import Embedded
 from convoy.operate.actions import Refused, Ticket
 from convoy.operate.cli.site import Site
@@ -29,8 +29,7 @@ _T = TypeVar("_T")
 
 def tally(embedded: Embedded) -> Counter[str]:
     """The outcomes and the polls that this process has committed."""
-    consumers = embedded.app.convoy.engine(embedded.backend).consumers.values()
-    return sum((consumer.tally for consumer in consumers), Counter())
+    return sum(embedded.app.convoy.admin(embedded.backend).tallies().values(), Counter())
 
 
 async def settle(
@@ -65,7 +64,7 @@ async def is_behind(site: Site) -> bool:
 async def take_in(site: Site) -> None:
     """Embedded, let the keys see all that was sent, so that a request does not overtake it."""
     if site.embedded and await is_behind(site) and await settle(site.embedded, 0):
-        ledger = await site.engine.backend.bus.depth(LEDGER_QUEUE)
+        ledger = await site.admin.depth(LEDGER_QUEUE)
         if ledger.active or ledger.dead:
             raise Refused(
                 "the ledger queue is not moving, and what it holds comes first; mend any error"
@@ -85,12 +84,12 @@ async def see_through(site: Site, outcome: Callable[[], Awaitable[_T]]) -> _T:
 async def receipt_at_rest(site: Site, ticket: Ticket) -> Receipt:
     """What came of a request, once its key has released what it can and deleted what it must."""
     receipt = await site.operations.actions.receipt(ticket, WAIT_SECONDS)
-    pause = site.engine.consumers[ticket.key.workflow].pause
+    workflow = ticket.key.workflow
     version, quiet = -1, 0.0
     while receipt.status == "done":
-        state = await stored(site.engine, ticket.key)
+        state = await stored(site.admin, ticket.key)
         head = state.head
-        moving = state.count(HELD) and not head.hold and not await pause.read()
+        moving = state.count(HELD) and not head.hold and not await site.admin.is_paused(workflow)
         if not moving and head.purge_below is None:
             break
         version, quiet = head.version, quiet + _LOOK_SECONDS if head.version == version else 0

@@ -18,7 +18,7 @@ from convoy.operate import wheel
 from convoy.operate.cli.output import note, printable, shell_word
 from convoy.operate.operations import Operations
 from convoy.ports import Backend
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 
 DEFAULT_DATA = Path(".convoy")
 _ADDRESSES = ("__fullyqualifiednamespace", "__tableserviceuri")
@@ -28,7 +28,7 @@ _ADDRESSES = ("__fullyqualifiednamespace", "__tableserviceuri")
 class Site:
     app: App
     backend: Backend
-    engine: Engine
+    admin: Admin
     embedded: Embedded | None
     """None on Azure."""
     options: tuple[str, ...]
@@ -38,7 +38,7 @@ class Site:
     def operations(self) -> Operations:
         user = os.environ.get("USER") or os.environ.get("USERNAME")
         by = f"{printable(user)} (command line)" if user else "the command line"
-        return Operations(self.engine, by)
+        return Operations(self.admin, by)
 
     def scrub(self) -> None:
         """Leave no copy of what was erased in the data folder."""
@@ -119,7 +119,7 @@ async def open_site(
     if azure:
         backend = app.convoy.connect(app.settings)
         try:
-            yield Site(app, backend, app.convoy.engine(backend), None, ("--azure",))
+            yield Site(app, backend, app.convoy.admin(backend), None, ("--azure",))
         finally:
             await close(backend)
         return
@@ -129,4 +129,4 @@ async def open_site(
     opening = open_embedded(app, folder if stored else None, timers=timers)
     async with until_disk_is_full(opening) as embedded:
         options = ("--data", str(data)) if data else ()
-        yield Site(app, embedded.backend, app.convoy.engine(embedded.backend), embedded, options)
+        yield Site(app, embedded.backend, app.convoy.admin(embedded.backend), embedded, options)

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 
+from convoy.core.intake.source import Delivery
 from convoy.core.keys import Key, session_for
-from convoy.core.ledger import Delivery
-from convoy.core.state import KeyState
-from convoy.core.stored import REJECTED
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.records import REJECTED
 from convoy.operate.cli.output import counted, say
 from convoy.operate.cli.site import Site
-from convoy.runtime.engine import Engine
+from convoy.runtime.admin import Admin
 
 _EXAMPLES = 5
 _OUTCOMES = {
@@ -38,21 +38,21 @@ class Trouble:
 
 
 async def find_trouble(
-    engine: Engine, messages: Iterable[tuple[str, bytes]] | None, ledger: str
+    admin: Admin, messages: Iterable[tuple[str, bytes]] | None, ledger: str
 ) -> Trouble:
     """What is unsettled among all that these (id, body) messages name, or else everywhere."""
-    keys = {state.head.key.partition async for state in _unsettled(engine)}
-    unreadables = {kept.id async for kept in engine.unreadables.open()}
+    keys = {state.head.key.partition async for state in _unsettled(admin)}
+    unreadables = {kept.id async for kept in admin.unreadables.open()}
     if messages is not None and (keys or unreadables):  # only now are they worth reading again
         named_keys, named_unreadables = set(), set()
         for id, body in messages:
-            found = engine.forwarder.reader.unpack(Delivery(body, id, session_for(ledger), 0, 0))
+            found = admin.ledger.unpack(Delivery(body, id, session_for(ledger), 0, 0))
             named_keys |= keys & {key.partition for key in found.transactions}
             named_unreadables |= unreadables & {item.id for item in found.unreadable}
         keys, unreadables = named_keys, named_unreadables
     trouble = Trouble(Counter(unreadable=len(unreadables)))
     trouble.unreadable = sorted(unreadables)[:_EXAMPLES]
-    async for state in _unsettled(engine):
+    async for state in _unsettled(admin):
         key, waiting, rejected = state.head.key, state.waiting, state.count(REJECTED)
         if key.partition in keys:
             trouble.counts.update(held=state.is_held, waiting=waiting, rejected=rejected)
@@ -62,21 +62,21 @@ async def find_trouble(
     return trouble
 
 
-async def _unsettled(engine: Engine) -> AsyncIterator[KeyState]:
-    for monitor in engine.monitors.values():
-        async for _, state in monitor.listed("parked"):
+async def _unsettled(admin: Admin) -> AsyncIterator[KeyState]:
+    for workflow in admin.workflows:
+        async for _, state in admin.listed(workflow, "parked"):
             if state.is_held:
                 yield state
-        async for _, state in monitor.listed("todo"):
+        async for _, state in admin.listed(workflow, "todo"):
             if state.count(REJECTED) and not state.is_held:
                 yield state
 
 
-async def count_timers(engine: Engine) -> int:
+async def count_timers(admin: Admin) -> int:
     """Those that keys wait for. The queues also hold wake-ups that are no longer needed."""
     count = 0
-    for monitor in engine.monitors.values():
-        async for _, state in monitor.listed("due"):
+    for workflow in admin.workflows:
+        async for _, state in admin.listed(workflow, "due"):
             count += state.head.alarm is not None
     return count
 
@@ -108,7 +108,7 @@ async def print_trouble(site: Site, trouble: Trouble) -> None:
         say()
         say(f"Unreadable, and kept as received: {counts['unreadable']:,}")
         for id in trouble.unreadable:
-            if kept := await site.engine.unreadables.get(id):
+            if kept := await site.admin.unreadables.get(id):
                 say(f"  {kept.reason}")
                 say(f"    {site.command('unreadables', id)}")
     say()
@@ -117,12 +117,12 @@ async def print_trouble(site: Site, trouble: Trouble) -> None:
 
 async def print_hold(site: Site, key: Key) -> None:
     """Why the key's transactions wait, if they do, and the commands that can end that."""
-    loaded = await site.engine.repository.load(key)
-    if loaded is None or not loaded.state.is_held:
+    state = await site.admin.load(key)
+    if state is None or not state.is_held:
         return
-    hold = loaded.state.head.hold
+    hold = state.head.hold
     if hold is None:
-        paused = await site.engine.consumers[key.workflow].pause.read()
+        paused = await site.admin.is_paused(key.workflow)
         why = "its workflow is paused" if paused else "its line has yet to move"
         steps = [site.command("resume", key.workflow) if paused else site.command("show", key=key)]
     elif hold.kind == "damaged":

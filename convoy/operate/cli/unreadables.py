@@ -73,7 +73,7 @@ async def _correct(site: Site, id: str, body: bytes, as_json: bool) -> int:
         return 0
     await take_in(site)
     await catch_up(site)
-    trouble = await find_trouble(site.engine, [(id, body)], result.ledger)
+    trouble = await find_trouble(site.admin, [(id, body)], result.ledger)
     if as_json:
         emit({**msgspec.to_builtins(result), "unsettled": +trouble.counts})
     elif trouble:

@@ -11,10 +11,10 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from convoy.core.define.workflow import Workflow
 from convoy.core.keys import Key
-from convoy.core.messages import Transaction
-from convoy.core.stored import Acted, Blocked, Entry, Head, Judged, Todo
-from convoy.core.workflow import Workflow
+from convoy.core.storage.messages import Transaction
+from convoy.core.storage.records import Acted, Blocked, Entry, Head, Judged, Todo
 from convoy.testing.simulation.model import Model
 from convoy.testing.simulation.operators import Asked
 from convoy.testing.simulation.producer import Content, Fields, Sent, opened

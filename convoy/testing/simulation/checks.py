@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from convoy.core import jsontext
+from convoy.core.execution.view import KeyView
 from convoy.core.keys import Key
-from convoy.core.state import KeyState
-from convoy.core.stored import HELD, Judged
-from convoy.core.view import KeyView
-from convoy.core.waiting import IndexRow, index_partition
+from convoy.core.outgoing.index import IndexRow, index_partition
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.records import HELD, Judged
 from convoy.ports import Message
 from convoy.runtime.engine import Engine
 from convoy.testing.simulation.audit import (
@@ -31,7 +31,7 @@ async def read_record(engine: Engine, state: KeyState) -> Record:
         state.head,
         await KeyView(state, engine.workflows[state.head.key.workflow]).export(),
         {number: entry async for number, entry in state.history()},
-        [parked.transaction async for _, parked in state.parked(HELD) if not parked.spent],
+        [parked.transaction async for _, parked in state.queued(HELD) if not parked.spent],
         [todo async for _, todo in state.todos()],
     )
 

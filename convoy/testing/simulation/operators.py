@@ -8,12 +8,13 @@ from random import Random
 
 from convoy.core.errors import Interrupted, Malformed
 from convoy.core.keys import Key
-from convoy.core.messages import ActionKind, Transaction
-from convoy.core.state import KeyState
-from convoy.core.stored import HELD, REJECTED, Parked
-from convoy.core.waiting import Reason
+from convoy.core.outgoing.index import Reason
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.messages import ActionKind, Transaction
+from convoy.core.storage.records import HELD, REJECTED, Queued
 from convoy.operate.actions import Actions, Ticket
 from convoy.operate.lookup import NotFound
+from convoy.runtime.admin import Admin
 from convoy.runtime.engine import Engine
 from convoy.testing.simulation.producer import Fields, opened
 from convoy.testing.simulation.storm import Fault, Storm
@@ -78,16 +79,16 @@ class Operators:
 
     async def _meddle_with(self, state: KeyState) -> None:
         random, hold = self._random, state.head.hold
-        blocker = hold and await state.parked_at(HELD, hold.position)
+        blocker = hold and await state.queued_at(HELD, hold.position)
         rejected = await state.peek(REJECTED)
         if not blocker and not rejected:
             return
         await asyncio.sleep(self._storm.a_while(20))
         self._storm.count(Fault.OPERATOR)
         if rejected and (not blocker or random.random() < 0.4):
-            position, parked = random.choice(rejected)
-            fields = self._correction(parked.transaction) if random.random() < 0.7 else None
-            await self._resolve(state.head.key, position, parked, fields)
+            position, queued = random.choice(rejected)
+            fields = self._correction(queued.transaction) if random.random() < 0.7 else None
+            await self._resolve(state.head.key, position, queued, fields)
         elif blocker:
             kind: ActionKind = random.choice(["retry", "skip", "replace"])
             fields = self._correction(blocker.transaction) if kind == "replace" else None
@@ -100,8 +101,8 @@ class Operators:
         key, hold = state.head.key, state.head.hold
         assert hold is not None
         if hold.snoozes and state.count(REJECTED):
-            for position, parked in await state.peek(REJECTED):
-                await self._resolve(key, position, parked, None)
+            for position, queued in await state.peek(REJECTED):
+                await self._resolve(key, position, queued, None)
         elif hold.kind == "gap" or hold.malformed or (key, hold.transaction) in self._retried:
             await self._unblock(state, "skip")
         else:
@@ -125,8 +126,8 @@ class Operators:
         else:
             await self._ask(asked, lambda actions: getattr(actions, kind)(key, hold.blocker))
 
-    async def _resolve(self, key: Key, at: str, parked: Parked, fields: Fields | None) -> None:
-        asked = Asked(key, "correct" if fields else "dismiss", entry=parked.entry, fields=fields)
+    async def _resolve(self, key: Key, at: str, queued: Queued, fields: Fields | None) -> None:
+        asked = Asked(key, "correct" if fields else "dismiss", entry=queued.entry, fields=fields)
         if fields:
             await self._ask(asked, lambda actions: actions.correct(key, at, fields))
         else:
@@ -137,5 +138,5 @@ class Operators:
         self.asked[by] = asked
         self._storm.note(f"{by}: {asked}")
         with suppress(Interrupted, Malformed, NotFound):
-            await send(Actions(self._engine, by))
+            await send(Actions(Admin(self._engine), by))
             asked.confirmed = True

@@ -10,9 +10,9 @@ from random import Random
 from typing import Any, NamedTuple
 
 from convoy.core import jsontext
+from convoy.core.define.workflow import Workflow
 from convoy.core.keys import Key
-from convoy.core.messages import Transaction
-from convoy.core.workflow import Workflow
+from convoy.core.storage.messages import Transaction
 from convoy.ports import Message
 
 Fields = dict[str, Any]

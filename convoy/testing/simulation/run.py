@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from convoy.core.errors import Interrupted
 from convoy.core.keys import Key
-from convoy.core.state import KeyState
+from convoy.core.storage.key_state import KeyState
 from convoy.local.embedded import Embedded
 from convoy.local.loader import App
 from convoy.ports import Message
@@ -48,6 +48,7 @@ class Run:
         self.world = world
         self.engine = world.app.convoy.engine(world.backend)
         """One that meets no faults."""
+        self.admin = world.app.convoy.admin(world.backend)
         workflows = [*self.engine.workflows.values()]
         self.records: dict[Key, Record] = {}
         self.messages: dict[str, list[Message]] = {}
@@ -172,8 +173,8 @@ class Run:
     def _content(self, key: Key, fields: Fields) -> Any:
         if self._simulation.content:
             return self._simulation.content(fields)
-        transaction = self.engine.forwarder.reader.correction(fields, "", 0)
-        reading = self.engine.workflows[key.workflow].read(transaction)
+        transaction = self.engine.ledger.correction(fields, "", 0)
+        reading = self.engine.workflows[key.workflow].parse(transaction)
         return None if reading.flaw else reading.fingerprint
 
     async def _states(self) -> list[KeyState]:
@@ -217,5 +218,5 @@ class Run:
             self.operators.asked,
             {name for of, name in storm.dead_lettered if of == key},
             {name for of, name in storm.dead_lettered - storm.delivered if of == key},
-            {op.name for op in workflow.handlers.values() if not oldest.handler(op.name)},
+            {op.name for op in workflow.ops.values() if not oldest.find_op(op.name)},
         )

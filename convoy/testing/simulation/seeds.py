@@ -23,9 +23,9 @@ from unittest.mock import patch
 from uuid import UUID
 
 from convoy.app import Convoy
+from convoy.core.define.workflow import Workflow
 from convoy.core.errors import Interrupted
 from convoy.core.http import Http
-from convoy.core.workflow import Workflow
 from convoy.local.embedded import open_embedded
 from convoy.local.loader import App, find_app, load_app
 from convoy.local.virtual_time import VirtualLoop

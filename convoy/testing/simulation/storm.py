@@ -10,12 +10,12 @@ from random import Random
 from typing import TypeVar
 
 from convoy.core.errors import Conflict, ConvoyError, Unavailable
+from convoy.core.intake.ledger import LEDGER_QUEUE
 from convoy.core.keys import Key
-from convoy.core.ledger import LEDGER_QUEUE
-from convoy.core.messages import Pack, Wake, decode_request
+from convoy.core.storage.messages import Pack, Wake, decode_request
 from convoy.local.bus import DEAD, Delivery, LocalBus
 from convoy.local.virtual_time import EPOCH
-from convoy.ports import Clock, Message, Page, QueueOptions
+from convoy.ports import Clock, Message, QueueOptions, Scan
 from convoy.testing.faults import Call, Faults
 from convoy.testing.simulation.producer import Ledger, opened
 
@@ -167,10 +167,10 @@ class Storm(Faults):
     def _either(self) -> bool:
         return self._random.random() < 0.5
 
-    async def page(self, fetch: Callable[..., Awaitable[Page]], cursor: str | None, n: int) -> Page:
+    async def page(self, fetch: Callable[..., Awaitable[Scan]], cursor: str | None, n: int) -> Scan:
         # Before each page of one row, an empty one. The mark tells its cursor from the store's.
         if not (cursor or "").startswith("\0") and self.happens(Fault.EMPTY_PAGE):
-            return Page([], "\0" + (cursor or ""))
+            return Scan([], "\0" + (cursor or ""))
         short = (cursor or "").startswith("\0")
         return await fetch(cursor=(cursor or "").lstrip("\0") or None, limit=1 if short else n)
 

@@ -6,8 +6,8 @@ from copy import copy
 from inspect import isawaitable
 from typing import Any
 
-from convoy.core.context import Context
-from convoy.core.workflow import Workflow
+from convoy.core.define.workflow import Workflow
+from convoy.core.execution.context import Context
 from convoy.ports import current_backend
 from convoy.testing.simulation.storm import Fault, Storm
 from convoy.testing.wires import WiredBus
@@ -15,9 +15,8 @@ from convoy.testing.wires import WiredBus
 
 def unreliable(workflow: Workflow) -> Workflow:
     twin = copy(workflow)
-    twin.handlers = {
-        name: handler._replace(rule=_cursed(handler.rule))
-        for name, handler in workflow.handlers.items()
+    twin.ops = {
+        name: handler._replace(rule=_cursed(handler.rule)) for name, handler in workflow.ops.items()
     }
     return twin
 

@@ -1,0 +1,73 @@
+"""A transaction's content: what tells a repeat of it from another under the same id.
+
+It is what the rule would be given, less whatever the sender left to a default. It is read from the
+validated op itself, since a model's serializer may mask, drop or add fields. Fingerprints are
+stored, so what this gives for a plain model is part of the stored format.
+"""
+
+from collections import deque
+from dataclasses import fields, is_dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
+
+from convoy.core import jsontext
+from convoy.core.define.fields import EXACT
+from convoy.core.keys import digest
+
+_BYTES = 10
+
+
+def fingerprint(op_name: str, op: BaseModel) -> str:
+    return digest(jsontext.encode_sorted((op_name, _stated(op))), _BYTES)
+
+
+def fingerprint_of_text(text: bytes) -> str:
+    """For a malformed transaction, which has no other content."""
+    return digest(text, _BYTES)
+
+
+def _stated(model: BaseModel) -> dict[str, Any]:
+    given, defaults = model.__pydantic_fields_set__, _defaults(type(model))
+    values = vars(model) | model.__pydantic_extra__ if model.__pydantic_extra__ else vars(model)
+    return {
+        name: value if type(value) is str else _canonical(value)
+        for name, value in values.items()
+        if name in given and not (name in defaults and defaults[name] == value)
+    }
+
+
+@cache
+def _defaults(model: type[BaseModel]) -> dict[str, Any]:
+    """Those that are the same every time."""
+    return {
+        name: field.get_default(call_default_factory=True)
+        for name, field in model.model_fields.items()
+        if not field.is_required() and field.default_factory in (None, list, dict, set, tuple)
+    }
+
+
+def _canonical(value: Any) -> Any:
+    """One spelling for equal values, so that `"1.50"` and `1.5` have one fingerprint."""
+    if isinstance(value, Decimal):
+        return str(value.normalize(EXACT)) if value else "0"
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, dict):
+        return {str(name): _canonical(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | deque):
+        return [_canonical(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_canonical, value), key=str)
+    if isinstance(value, datetime) and value.tzinfo:
+        return value.astimezone(UTC)
+    if isinstance(value, BaseModel):
+        return _canonical(value.root) if isinstance(value, RootModel) else _stated(value)
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        return _canonical(value.get_secret_value())
+    if is_dataclass(value):
+        return {field.name: _canonical(getattr(value, field.name)) for field in fields(value)}
+    return value

@@ -1,0 +1,207 @@
+"""A workflow: one queue, the lifecycles of what lives under its keys, and its ops."""
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from decimal import localcontext
+from typing import Any, Final, Literal, NamedTuple, TypeVar, get_type_hints
+
+import msgspec
+
+from convoy.core import jsontext
+from convoy.core.define import content, round_trip
+from convoy.core.define.fields import EXACT, is_text
+from convoy.core.define.lifecycle import Backoff, Entity, Lifecycle
+from convoy.core.define.op import Op, declared
+from convoy.core.errors import Malformed, Misconfigured
+from convoy.core.jsontext import show
+from convoy.core.spelling import fold, others
+from convoy.core.storage.messages import Transaction
+from convoy.core.storage.records import Snapshot
+
+NEW: Final = "<new>"
+"""In an op's `when`: the key's main entity does not exist yet, and the op starts it."""
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_O = TypeVar("_O", bound=Op)
+_NAME = re.compile(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?")
+LEDGER_FIELDS: Final = (
+    *("id", "op", "workflow", "customerId", "sequence", "endOfSequence"),
+    *("ack", "ackQueue", "receiveBy", "responseQueue", "correlationId", "traceRoute"),
+)
+"""The fields that mean something to the engine, besides the key's ID."""
+
+
+class OpDefinition(NamedTuple):
+    """An op as it was registered."""
+
+    name: str
+    rule: Callable[..., Any]
+    fields: type[Op]
+    when: tuple[str, ...]
+    operator: bool
+    folded: str
+
+
+class Parsed(msgspec.Struct, frozen=True):
+    """A transaction as the present code understands it: an op, or else a flaw."""
+
+    fingerprint: str
+    definition: OpDefinition | None = None
+    op: Op | None = None
+    flaw: str | None = None
+
+
+@dataclass(eq=False)
+class Workflow:
+    """One kind of key, such as orders: its queue, its entities' lifecycles, and its ops."""
+
+    name: str
+    """Also the name of its queue."""
+    id_field: str
+    """The ledger field that holds the key's ID."""
+    lifecycles: Sequence[Lifecycle]
+    """The first is that of the key's main entity, which ops receive."""
+    per_customer: bool = True
+    version: int = 1
+    retry: Backoff = field(default=Backoff(attempts=40))
+    """For rules that raise. The default goes on for about seven and a half hours."""
+    rule_time_limit: timedelta = timedelta(seconds=30)
+    todo_after: timedelta = timedelta(minutes=15)
+    """How long a gap, a retry or a failing destination lasts before it raises a to-do."""
+    on_reject: Literal["continue", "hold"] = "continue"
+    role: str = "operations"
+    """Who gets the engine's own to-dos."""
+    export: Callable[..., Any] | None = None
+    """`async (view: KeyView) -> dict`: a key's line in `convoy export`."""
+    ops: dict[str, OpDefinition] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name) or self.name == "ledger":
+            raise Misconfigured(
+                f"{self.name!r} cannot name a workflow and its queue: use up to 40 lower-case"
+                " letters, digits and hyphens, and not 'ledger'"
+            )
+        self.by_kind = {lifecycle.kind: lifecycle for lifecycle in self.lifecycles}
+        self.by_entity = {lifecycle.entity: lifecycle for lifecycle in self.lifecycles}
+        if not 0 < len(self.lifecycles) == len(self.by_kind) == len(self.by_entity):
+            raise Misconfigured(f"{self.name} needs one lifecycle for each kind of entity")
+        if problem := next(self._problems(), None):
+            raise Misconfigured(f"The {problem}, in the workflow {self.name}")
+        for lifecycle in self.lifecycles:
+            if not all(1 < version <= self.version for version in lifecycle.migrations):
+                raise Misconfigured(
+                    f"Migrations of {lifecycle.kind} are named for the version that they lead"
+                    f" to, from 2 up to the workflow's, which is {self.version}"
+                )
+        self.main = self.lifecycles[0]
+
+    def _problems(self) -> Iterator[str]:
+        # A key may well be a customer, so `customerId` is free to be its ID.
+        taken = (*(name for name in LEDGER_FIELDS if name != "customerId"), "transactions")
+        if not is_text(self.id_field) or not others({self.id_field: None}, taken):
+            yield f"id_field cannot be {show(self.id_field)}; name a field such as orderId"
+        if not is_text(self.role):
+            yield f"role must be text, not {show(self.role)}"
+        if type(self.version) is not int or self.version < 1:
+            yield f"version must be a whole number from 1, not {show(self.version)}"
+        if self.on_reject not in ("continue", "hold"):
+            yield f"on_reject must be 'continue' or 'hold', not {show(self.on_reject)}"
+        if not isinstance(self.retry, Backoff):
+            yield f"retry must be a Backoff, not {show(self.retry)}"
+        if not isinstance(self.todo_after, timedelta) or self.todo_after < timedelta(0):
+            yield f"todo_after must be a timedelta of zero or more, not {show(self.todo_after)}"
+        limit = self.rule_time_limit
+        if not isinstance(limit, timedelta) or not timedelta(0) < limit <= timedelta(minutes=5):
+            yield "rule time limit must be a timedelta within five minutes"
+        if self.export is not None and not callable(self.export):
+            yield f"export must be an async function, not {show(self.export)}"
+
+    def op(
+        self, *, when: str | Collection[str], name: str | None = None, operator: bool = False
+    ) -> Callable[[_F], _F]:
+        """Register `rule(entity, op, context)` for the op of the same name.
+
+        The second parameter's annotation declares the op's fields. In a state outside `when`,
+        the transaction is rejected. An `operator` op cannot come through the ledger: operators
+        apply it directly, even to a held key.
+        """
+        states = (when,) if isinstance(when, str) else tuple(when)
+
+        def register(rule: _F) -> _F:
+            op_name = name or rule.__name__
+            parameters = list(inspect.signature(rule).parameters)
+            if len(parameters) != 3:
+                raise Misconfigured(f"{op_name} must take the entity, the op and the context")
+            if unknown := set(states) - {NEW, *self.main.states}:
+                raise Misconfigured(f"{op_name} is allowed in {min(unknown)!r}: no such state")
+            if not states:
+                raise Misconfigured(f"{op_name} is allowed in no state; name one in `when`")
+            if fold(op_name) in self.ops:
+                raise Misconfigured(f"{self.name} already has an op called {op_name}")
+            fields = get_type_hints(rule).get(parameters[1], Op)
+            if not (isinstance(fields, type) and issubclass(fields, Op)):
+                raise Misconfigured(f"{op_name}'s second parameter must be a subclass of Op")
+            definition = OpDefinition(op_name, rule, fields, states, operator, fold(op_name))
+            self.ops[definition.folded] = definition
+            return rule
+
+        return register
+
+    def find_op(self, op: str) -> OpDefinition | None:
+        return self.ops.get(op) or self.ops.get(fold(op))
+
+    def starts_key(self, transaction: Transaction) -> bool:
+        """Whether a key that receives this is most likely new."""
+        definition = self.find_op(transaction.op)
+        return definition is not None and definition.when == (NEW,)
+
+    def parse(self, transaction: Transaction, *, operator: bool = False) -> Parsed:
+        flaw, definition = transaction.flaw, self.find_op(transaction.op)
+        if flaw is None and definition and definition.operator == operator:
+            try:
+                op = self.fields_of(transaction, definition.fields)
+                return Parsed(content.fingerprint(definition.folded, op), definition, op)
+            except Malformed as error:
+                flaw = str(error)
+            except Exception as error:  # the op's own types and validators are users' code
+                flaw = f"its fields could not be read: {type(error).__name__}"
+        elif flaw is None:
+            known = ", ".join(it.name for it in self.ops.values() if it.operator == operator)
+            flaw = f"op {show(transaction.op)} is not one of {known or 'the ops: there are none'}"
+        return Parsed(content.fingerprint_of_text(bytes(transaction.fields)), flaw=flaw)
+
+    def fields_of(self, transaction: Transaction, kind: type[_O]) -> _O:
+        """Raises `Malformed`."""
+        given, own = jsontext.decode_exactly(transaction.fields), declared(kind)
+        for stray, likely in transaction.strays:
+            if not own.has(stray):
+                raise Malformed(f"it has {show(stray)} and no {likely}; call that field {likely}")
+        if own.extra:  # the ledger's own fields are not extra ones
+            unknown = others(given, (*LEDGER_FIELDS, self.id_field))
+            given = {name: it for name, it in given.items() if name in unknown or own.has(name)}
+        return kind.read(given)
+
+    def restore(self, lifecycle: Lifecycle, snapshot: Snapshot) -> Entity:
+        """The entity as this version of the workflow knows it."""
+        data = bytes(snapshot.data)
+        if snapshot.version < self.version:
+            fields = jsontext.decode(data)
+            with localcontext(EXACT):
+                for version in sorted(lifecycle.migrations):
+                    if version > snapshot.version:
+                        fields = lifecycle.migrations[version](fields)
+            data = jsontext.encode(fields)
+        entity = round_trip.read(lifecycle.entity, data)
+        if renamed := lifecycle.renamed:
+            fields = vars(entity)
+            for name in ("state", "previous"):
+                fields[name] = renamed.get(fields[name], fields[name])
+        if entity.state not in lifecycle.states:
+            raise Misconfigured(
+                f"{lifecycle.kind} is in state {entity.state!r}, which this version of"
+                f" {self.name} does not have; add it to the lifecycle's `renamed`"
+            )
+        return entity

@@ -1,0 +1,74 @@
+"""Keeping all that some rules did, or none of it, and saying what came of them."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable
+from traceback import walk_tb
+
+from convoy.core.errors import ConvoyError, NotYet, Reject
+from convoy.core.execution import versions
+from convoy.core.execution.executor import Verdict
+from convoy.core.execution.machine import Machine, NoSuchMove
+from convoy.core.execution.step import Step
+
+
+async def attempt(step: Step, machine: Machine, work: Awaitable[None]) -> Verdict:
+    state = step.state
+    step.runs += 1
+    marked, raised = state.mark(), None
+    try:
+        async with machine:
+            await work
+            machine.save()
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
+            raise
+        raised = error
+    # The engine's trouble is known by where it arose, not by its type: a rule can raise any error,
+    # and can catch any.
+    if failure := state.pages.failure:
+        raise failure
+    if raised is None:
+        verdict = Verdict("accepted", subqueue=machine.parked_in)
+    else:
+        state.roll_back(marked)
+        verdict = _verdict_on(raised, step)
+    if verdict.kind in ("accepted", "rejected"):
+        versions.stamp(step)
+        state.touch(machine.time)
+    return verdict
+
+
+def _is_being_cancelled() -> bool:
+    """If not, the rule only awaited something else that was."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+def _verdict_on(error: BaseException, step: Step) -> Verdict:
+    text = str(error)
+    if isinstance(error, TimeoutError) and not text:
+        text = f"timed out (rules have {step.workflow.rule_time_limit.total_seconds():g} s)"
+    elif not isinstance(error, ConvoyError) or not text:
+        text = f"{type(error).__name__}: {text}".removesuffix(": ") + _raised_at(error)
+    reason = step.settings.fit_to_keep(text)
+    match error:
+        case Reject():
+            return Verdict("rejected", reason)
+        case NotYet():
+            return Verdict("not_yet", reason)
+        case NoSuchMove():
+            return Verdict("hopeless", reason)
+    return Verdict("failed", reason)
+
+
+def _raised_at(error: BaseException) -> str:
+    """The line of the app's own code that an error came through last."""
+    place = ""
+    for frame, line in walk_tb(error.__traceback__):
+        module = frame.f_globals.get("__name__", "")
+        package = module.partition(".")[0]
+        library = package in sys.stdlib_module_names or "-packages" in frame.f_code.co_filename
+        if package != "convoy" and not library:
+            place = f" (in {module}, line {line})"
+    return place

@@ -1,0 +1,37 @@
+"""What a step asks of whatever runs users' code, and what it gets back."""
+
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from convoy.core.define.workflow import Parsed
+from convoy.core.storage.messages import Transaction
+
+VerdictKind = Literal[
+    "accepted",  # its rules ran to their end, and what they did stands
+    "rejected",  # a rule said no, or the entity's state does not allow the op
+    "not_yet",  # a rule asked to be tried later
+    "failed",  # a rule raised or ran out of time, and may do better another time
+    "hopeless",  # a rule is wrong in a way that only other code can mend
+    "malformed",  # no rule ran, as the transaction cannot be read as any op
+    "suspect",  # no rule ran, as it may be what killed the worker
+]
+
+
+class Verdict(Struct, frozen=True):
+    """What came of a transaction's turn, or of a run of monitor rules."""
+
+    kind: VerdictKind
+    reason: str = ""
+    subqueue: str | None = None
+    """Where the rule that accepted the transaction parked it."""
+
+
+class Executor(Protocol):
+    """Runs one step's rules. Unless they are accepted, it leaves the key's state as it was."""
+
+    async def apply(self, transaction: Transaction, parsed: Parsed, *, held: bool) -> Verdict:
+        """Run a well-formed transaction. `held` says whether others wait behind it."""
+
+    async def run_due(self, *, batch: bool = False, thorough: bool = False) -> None:
+        """Run whatever time has made due. `batch` and `thorough` cast the net wider."""

@@ -1,0 +1,88 @@
+"""One step of one key: the work that goes into one commit."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from convoy.core.execution.environment import Environment
+from convoy.core.execution.executor import Executor
+from convoy.core.outgoing.replies import Replies
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.messages import Transaction
+from convoy.core.storage.records import Outcome, Todo
+
+# A step stops running rules at whichever comes first. The rest waits for the next step.
+STEP_TRANSACTIONS = 500
+STEP_BYTES = 400_000
+STEP_SECONDS = 20
+
+
+class Resume(NamedTuple):
+    """Asks for another step as soon as this one is committed."""
+
+    charged: str | None = None
+    """The blocker whose next attempt that commit counts as a failure."""
+
+
+class Step:
+    """A key's state, and all that deciding its next commit needs to know.
+
+    It is bounded in rules run, bytes written and time taken, so that its commit fits the store and
+    its invocation keeps its lock. Whoever has more to do asks `may_run` first.
+    """
+
+    def __init__(
+        self,
+        state: KeyState,
+        environment: Environment,
+        executor: Callable[["Step"], Executor],
+        started: float,
+        *,
+        paused: bool,
+        suspect: bool,
+    ) -> None:
+        self.state = state
+        self.head = state.head
+        self.environment = environment
+        self.workflow, self.settings, _, self.clock = environment
+        self.replies = Replies(state, self.settings, self.workflow.role)
+        self.paused = paused
+        self.outdated = state.head.workflow_version > self.workflow.version
+        """A newer version of the workflow has been at this key."""
+        self.suspended = paused or self.outdated
+        """No rule may run."""
+        self.suspect = suspect
+        """The message keeps coming back, perhaps because a rule kills the worker."""
+        self.charged: str | None = None
+        """From the `Resume` that this step answers."""
+        self.resume: Resume | None = None
+        self.outcomes: list[tuple[Transaction, Outcome]] = []
+        """To be reported once the step is committed, as are its `polls`."""
+        self.polls = 0
+        self.runs = 0
+        self._stop_at = started + STEP_SECONDS
+        self.executor = executor(self)
+
+    @property
+    def has_room(self) -> bool:
+        return (
+            self.runs < STEP_TRANSACTIONS
+            and self.state.payloads.written < STEP_BYTES
+            and self.clock() < self._stop_at
+        )
+
+    @property
+    def is_full(self) -> bool:
+        """Past this, even putting a transaction in line might outgrow the commit."""
+        return self.state.payloads.written >= 2 * STEP_BYTES
+
+    @property
+    def may_run(self) -> bool:
+        return not self.suspended and not self.suspect and self.has_room
+
+    def has_lasted(self, since: float) -> bool:
+        """Whether trouble that began then has gone on long enough for a to-do."""
+        return self.clock() >= since + self.workflow.todo_after.total_seconds()
+
+    async def todo(self, cause: str, type: str, text: str, transaction: str | None = None) -> None:
+        todo = Todo(type, self.workflow.role, text, self.clock(), transaction)
+        await self.state.open_todo(cause, todo)

@@ -1,0 +1,84 @@
+"""A key as its workflow's `export` sees it."""
+
+from contextlib import suppress
+from decimal import localcontext
+from typing import Any, TypeVar
+
+from convoy.core.define.fields import EXACT
+from convoy.core.define.lifecycle import Entity
+from convoy.core.define.workflow import Workflow
+from convoy.core.errors import Damaged
+from convoy.core.storage import entries
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.records import HELD, Judged
+
+DAMAGED = "damaged"
+"""The state in the export of a key that has lost a page."""
+
+_E = TypeVar("_E", bound=Entity)
+
+
+class KeyView:
+    """A key, to read. It runs no rule and changes nothing."""
+
+    def __init__(self, state: KeyState, workflow: Workflow) -> None:
+        self.key = state.head.key
+        self._state = state
+        self._workflow = workflow
+
+    async def main(self) -> Any:
+        """The key's main entity, or None if it was never started, or was erased."""
+        main = self._workflow.main
+        snapshot = await self._state.snapshot(entries.entity(main.kind, self.key.id))
+        return snapshot and self._workflow.restore(main, snapshot)
+
+    async def all(self, kind: type[_E]) -> list[_E]:
+        """Every entity of a kind, finished or not, by id."""
+        lifecycle = self._workflow.by_entity[kind]
+        snapshots = self._state.snapshots(lifecycle.kind)
+        entities = [self._workflow.restore(lifecycle, snapshot) async for snapshot in snapshots]
+        return [entity for entity in entities if isinstance(entity, kind)]
+
+    async def export(self) -> dict[str, Any]:
+        """The line that `convoy export` prints."""
+        workflow = self._workflow
+        names = {
+            workflow.id_field: self.key.id,
+            **({"customerId": self.key.customer or None} if workflow.per_customer else {}),
+        }
+        with suppress(Damaged):
+            if not self._state.is_damaged:
+                return names | await self._findings()
+        return names | {"state": DAMAGED}  # what is left of it would pass for the whole
+
+    async def _findings(self) -> dict[str, Any]:
+        workflow = self._workflow
+        with localcontext(EXACT):
+            main = await self.main()
+            more = await workflow.export(self) if workflow.export else {}
+        return {
+            "state": "erased" if self._state.head.erased else main and main.state,
+            **more,
+            **await self._outcomes(),
+        }
+
+    async def _outcomes(self) -> dict[str, list[str]]:
+        applied: dict[int, str] = {}
+        rejected: dict[int, str] = {}
+        async for number, entry in self._state.history():
+            if isinstance(entry, Judged) and entry.outcome not in ("replaced", "tested"):
+                for outcomes in (applied, rejected):
+                    outcomes.pop(entry.supersedes or 0, None)
+                took_effect = entry.outcome in ("applied", "parked")
+                (applied if took_effect else rejected)[number] = entry.transaction.id
+        waiting = []
+        async for _, queued in self._state.queued(HELD):
+            if not queued.spent:
+                waiting.append(queued.transaction.id)
+                for outcomes in (applied, rejected):
+                    outcomes.pop(queued.entry or 0, None)
+        return {
+            "applied": [*applied.values()],
+            "rejected": [*rejected.values()],
+            "waiting": waiting,
+        }

@@ -1,0 +1,35 @@
+"""Transaction ids: which spellings are one id, and which ids Convoy made up."""
+
+import re
+
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE | re.ASCII)
+_SHORTEST_UUID = 32
+_FROM_CONTENT = re.compile(r"([0-9a-f]{20}|[0-9a-f]{24})-\d+(~\d+)?")  # of a file, of a message
+_BATCH = "batch:"
+
+
+def normal(id: str) -> str:
+    """Ids are compared exactly, except that a UUID is the same in either case."""
+    if len(id) < _SHORTEST_UUID or id.islower():
+        return id
+    return _UUID.sub(lambda uuid: uuid[0].lower(), id)
+
+
+def spellings(id: str) -> list[str]:
+    """Those under which format 1, which compared all ids exactly, may have stored it."""
+    upper = _UUID.sub(lambda uuid: uuid[0].upper(), id) if len(id) >= _SHORTEST_UUID else id
+    return [*dict.fromkeys([normal(id), id, upper])]
+
+
+def is_from_content(id: str) -> bool:
+    """Whether it has the form of an id that Convoy derives from a message's or a file's hash."""
+    return _FROM_CONTENT.fullmatch(id) is not None
+
+
+def batch_prefix(batch: str) -> str:
+    """A line of a named batch has this, and its position, for an id."""
+    return f"{_BATCH}{batch}#"
+
+
+def is_batch(id: str) -> bool:
+    return id.startswith(_BATCH)

@@ -1,0 +1,75 @@
+"""The three shapes of a ledger: one transaction, an array, or an envelope with defaults."""
+
+from collections.abc import Callable
+from typing import Any, Final, Literal
+
+from convoy.core import jsontext
+from convoy.core.define.fields import identifier
+from convoy.core.errors import Malformed
+from convoy.core.jsontext import Clash
+from convoy.core.spelling import others, pick, pick_filled
+
+MAX_LEDGER_BYTES = 32 * 1024 * 1024  # of one message, with its defaults written out
+ALIAS: Final = "convoy.alias"
+"""Carries a line's other id from wherever its envelope was opened to the ledger processor."""
+
+Shape = Literal["transaction", "envelope", "either"]
+ShapeOf = Callable[[dict[str, Any]], Shape]
+"""What an object with an `op` and a list of `transactions` is. Only the app's ops can say."""
+
+
+class Ambiguous(Malformed):
+    """An object that could be one transaction or an envelope."""
+
+
+def entries(document: Any, shape_of: ShapeOf | None) -> list[Any]:
+    """The transactions in a parsed ledger, each with the envelope's defaults filled in."""
+    if isinstance(document, list):
+        return document
+    listed = pick(document, ("transactions",)) if isinstance(document, dict) else {}
+    items = listed.get("transactions")
+    if type(items) is Clash:
+        raise items.error()
+    if not isinstance(items, list):
+        return [document]
+    defaults = others(document, ("transactions",))
+    if pick_filled(defaults, ("op",)):
+        if not any(isinstance(item, dict) for item in items):
+            return [document]  # a transaction, which happens to have a field of that name
+        shape = shape_of(defaults) if shape_of else "either"
+        if shape == "either":
+            raise Ambiguous(
+                "it has an op and a list of transactions, so it could be one transaction or an"
+                " envelope; send a transaction in an array, or move an envelope's op to its lines"
+            )
+        if shape == "transaction":
+            return [document]
+    if len(jsontext.write(defaults)) * len(items) > MAX_LEDGER_BYTES:
+        raise Malformed(f"with its defaults written out it is over {MAX_LEDGER_BYTES:,} bytes")
+    return _lines(items, defaults) if defaults and items else items
+
+
+def _lines(items: list[Any], defaults: dict[str, Any]) -> list[Any]:
+    """Equal lines under one id would be duplicates, so the envelope's id `E` is numbered.
+
+    A line that is alone is called `E`, and the first of several `E/1`. An envelope can be sent
+    again with more lines or fewer, so that line goes by both.
+    """
+    try:
+        id = identifier(pick(defaults, ("id",)).get("id"))
+    except ValueError:  # there is none, or each line is to be refused for it
+        return [_filled(item, defaults) for item in items]
+    if len(items) == 1:
+        lines, alias = [_filled(items[0], defaults)], f"{id}/1"
+    else:
+        rest, alias = others(defaults, ("id",)), id
+        lines = [_filled(item, {**rest, "id": f"{id}/{n}"}) for n, item in enumerate(items, 1)]
+    if isinstance(items[0], dict) and not pick_filled(items[0], ("id",)):
+        lines[0][ALIAS] = alias
+    return lines
+
+
+def _filled(item: Any, defaults: dict[str, Any]) -> Any:
+    if not isinstance(item, dict):
+        return item
+    return item | others(defaults, tuple(pick_filled(item, tuple(defaults))))

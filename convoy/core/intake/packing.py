@@ -1,0 +1,23 @@
+"""Packs: one key's transactions from one ledger message share a message, and so a commit."""
+
+from collections.abc import Iterator
+
+from convoy.core.jsontext import encode
+from convoy.core.keys import Key
+from convoy.core.storage.messages import FORMAT, Pack, Transaction
+
+_PACK_BYTES = 128 * 1024  # so that a pack is, as a rule, one commit
+
+
+def packs(
+    key: Key, transactions: list[Transaction], most: int, recovered: bool, corrected: bool = False
+) -> Iterator[Pack]:
+    """As few messages as the caps on count and size allow."""
+    start = size = 0
+    for position, transaction in enumerate(transactions):
+        weight = len(encode(transaction))
+        if position > start and (position - start == most or size + weight > _PACK_BYTES):
+            yield Pack(transactions[start:position], recovered, corrected, format=FORMAT, key=key)
+            start, size = position, 0
+        size += weight
+    yield Pack(transactions[start:], recovered, corrected, format=FORMAT, key=key)

@@ -1,0 +1,188 @@
+"""Transactions arriving at a key: telling news from repeats, corrections and conflicts.
+
+An id stands for the first content that came under it. What comes under it later is:
+
+    a repeat        the same content. It changes nothing, though it may bring a sequence number.
+    a correction    other content, while the first is poison or is sure to be. It takes its place.
+    a conflict      other content otherwise. It is rejected, and so kept.
+    unknowable      anything, once an erasure has left nothing to compare with. It is dropped.
+"""
+
+from msgspec.structs import replace
+
+from convoy.core import ids
+from convoy.core.define.workflow import Parsed
+from convoy.core.errors import NewerFormat
+from convoy.core.execution.step import Step
+from convoy.core.ordering import corrections, line, sequence, settlement, turns
+from convoy.core.outgoing.replies import TEST_OP
+from convoy.core.storage import entries, positions
+from convoy.core.storage.entries import Cause
+from convoy.core.storage.messages import Pack, Transaction
+from convoy.core.storage.records import HELD, Judged, Queued, Seen, Todo
+
+_RESENT = (
+    "it has no id, and its message has the same MessageId and body as an earlier one, so it may"
+    " be a resend; dismiss it if so, or correct it to apply it again"
+)
+_DROPPED = (
+    "Transactions came under ids that the key had before it was erased. Nothing is left to compare"
+    " them with, so they were taken for repeats, and dropped. If any was new, it needs a new id."
+)
+
+
+async def receive(step: Step, pack: Pack) -> Pack | None:
+    """Admit as much of a pack as one commit can hold, and return the rest."""
+    late = pack.recovered or pack.corrected
+    former_place = await line.former_place(step, pack.transactions[0]) if late else None
+    for index, transaction in enumerate(pack.transactions):
+        if step.is_full:
+            return replace(pack, transactions=pack.transactions[index:])
+        await _admit(step, transaction, former_place, pack.recovered)
+    return None
+
+
+async def _admit(
+    step: Step, transaction: Transaction, former_place: str | None, recovered: bool
+) -> None:
+    state = step.state
+    seen = await state.seen_transaction(transaction.id)
+    if not seen and transaction.alias and (seen := await state.seen_transaction(transaction.alias)):
+        transaction = replace(transaction, id=transaction.alias)
+    if step.head.erased and _is_forgotten(step, transaction, seen):
+        step.outcomes.append((transaction, "dropped"))
+        todo = Todo("dropped", step.workflow.role, _DROPPED, step.clock(), closable=True)
+        await state.open_todo(Cause.DROPPED, todo)
+        return
+
+    parsed = step.workflow.parse(transaction)
+    numbered = transaction.sequence is not None and await sequence.is_free(
+        state, transaction.sequence
+    )
+    resent = False
+    if seen and await _repeats(step, transaction, seen, parsed):
+        if not (resent := await _may_be_another(step, transaction, seen)):
+            step.outcomes.append((transaction, "duplicate"))
+            if numbered:
+                await _take_number(step, transaction, seen, parsed)
+            return
+    elif seen and parsed.flaw and step.outdated:
+        raise NewerFormat("only a newer version can tell a repeat from a conflict here")
+
+    if transaction.reply or transaction.op == TEST_OP:
+        await step.replies.arrived(transaction, step.clock())
+    fingerprint = None if seen else parsed.fingerprint
+    if transaction.op == TEST_OP and not seen:
+        await settlement.settle(step, Queued(transaction), "tested", fingerprint)
+        return
+
+    step.head.transactions += 1
+    refusal = None
+    if resent:
+        state.note_content(transaction.id, _message_mark(transaction))
+        refusal = _RESENT
+    elif seen:
+        if position := await _position_to_correct(step, seen):
+            await corrections.replace_waiting(step, position, transaction, "its producer")
+            await turns.release(step)
+            return
+        state.note_content(transaction.id, parsed.fingerprint)
+        refusal = f"its id {transaction.id!r} was already used with other content"
+    elif step.head.erased:
+        refusal = "the key was erased"
+    elif transaction.sequence is not None and not numbered:
+        refusal = f"sequence {transaction.sequence} was already used, or given up on"
+
+    if refusal and not numbered:
+        await settlement.settle(step, Queued(transaction), "rejected", fingerprint, refusal)
+    elif former_place and not refusal:
+        await _put_back(step, transaction, parsed, former_place, recovered)
+    else:
+        await turns.join(step, Queued(transaction, refusal), parsed, fingerprint)
+
+
+def _is_forgotten(step: Step, transaction: Transaction, seen: Seen | None) -> bool:
+    if seen:
+        return not seen.fingerprint
+    return step.head.forgot_derived_ids and ids.is_from_content(transaction.id)
+
+
+async def _repeats(step: Step, transaction: Transaction, seen: Seen, parsed: Parsed) -> bool:
+    fingerprint = parsed.fingerprint
+    if fingerprint == seen.fingerprint or await step.state.has_content(transaction.id, fingerprint):
+        return True
+    # Equal content can have two fingerprints: under two versions of a workflow, or if one of its
+    # validators draws on the time or on chance.
+    first = await _first(step, seen)
+    if first is None:
+        return False
+    same_text = first.fields == transaction.fields and first.flaw in (None, transaction.flaw)
+    return same_text or step.workflow.parse(first).fingerprint == fingerprint
+
+
+async def _may_be_another(step: Step, transaction: Transaction, seen: Seen) -> bool:
+    """Whether a repeat with no id or number came in a message of its own, and not redelivered.
+
+    Its producer either sent one transaction twice, or gave two equal ones one MessageId.
+    """
+    if not transaction.derived or transaction.sequence is not None or transaction.op == TEST_OP:
+        return False
+    first = await _first(step, seen)
+    if first is None or first.place == transaction.place:
+        return False
+    return not await step.state.has_content(transaction.id, _message_mark(transaction))
+
+
+def _message_mark(transaction: Transaction) -> str:
+    return f"@{transaction.place[0]}"
+
+
+async def _take_number(step: Step, repeat: Transaction, seen: Seen, parsed: Parsed) -> None:
+    """A repeat has a new number. The lower of its numbers is its turn, and the other is spent."""
+    assert repeat.sequence is not None
+    if await sequence.was_given_back(step.state, repeat.sequence):
+        return
+    position, waiting = await _waiting(step, seen)
+    if waiting and positions.of_number(repeat.sequence) < position:
+        await corrections.renumber(step, position, waiting, repeat, seen.fingerprint)
+        await turns.release(step)
+    else:
+        await turns.join(step, sequence.placeholder(repeat), parsed, None)
+
+
+async def _first(step: Step, seen: Seen) -> Transaction | None:
+    """The transaction that an id stands for, unless retention has removed it."""
+    _, waiting = await _waiting(step, seen)
+    found = waiting or await step.state.entry(seen.where)
+    return found.transaction if isinstance(found, Queued | Judged) else None
+
+
+async def _waiting(step: Step, seen: Seen) -> tuple[str, Queued | None]:
+    """The id's position in line and its transaction, if it is there."""
+    position = entries.position_in_line(seen.where)
+    return (position, await step.state.queued_at(HELD, position)) if position else ("", None)
+
+
+async def _position_to_correct(step: Step, seen: Seen) -> str | None:
+    """Where the id's transaction stands, if it is poison or is sure to be at its turn."""
+    (position, waiting), hold = await _waiting(step, seen), step.head.hold
+    if waiting is None:
+        return None
+    is_poison = hold is not None and (hold.kind, hold.position) == ("poison", position)
+    return position if is_poison or step.workflow.parse(waiting.transaction).flaw else None
+
+
+async def _put_back(
+    step: Step, transaction: Transaction, parsed: Parsed, after: str, recovered: bool
+) -> None:
+    if transaction.sequence is None:  # a number keeps its turn for it
+        transaction = settlement.out_of_turn(step.head, transaction)
+    note = "it was recovered from a dead-letter queue, and " + (
+        "later transactions had already applied"
+        if transaction.overtaken
+        else "nothing later has applied"
+    )
+    queued = Queued(transaction, recovered=note if recovered else None)
+    await line.put_back(step, queued, parsed.fingerprint, after)
+    step.outcomes.append((transaction, "waiting"))
+    await turns.release(step)

@@ -1,0 +1,66 @@
+"""Changing a transaction that waits: its content, its number, or both.
+
+A correction keeps the original's id, its place in the ledger and, unless it has its own, its reply.
+It keeps the original's turn too, except where a new sequence number of its own says more:
+
+    The original   The new number is    The correction stands
+    any            before its turn      at its own number, and the original's is given back
+    has a number   after it             in place, and its own number is spent in turn
+    has none       the very next        in place, and its own number is spent in turn
+    has none       further on           at its own number
+
+The third row is a transaction whose number could not be read. It already stands where that number
+would put it, so whatever came after it without a number stays behind it.
+"""
+
+from msgspec.structs import replace
+
+from convoy.core.execution.step import Step
+from convoy.core.ordering import line, sequence
+from convoy.core.storage import positions
+from convoy.core.storage.messages import Transaction
+from convoy.core.storage.records import HELD, Judged, Queued
+
+
+async def release_id(step: Step, id: str) -> None:
+    """Free an id to stand for a correction. A late repeat of the original is still a duplicate."""
+    if seen := await step.state.seen_transaction(id):
+        step.state.note_content(id, seen.fingerprint)
+
+
+async def replace_waiting(step: Step, position: str, correction: Transaction, by: str) -> None:
+    state = step.state
+    old = await state.queued_at(HELD, position)
+    assert old is not None
+    was, number = old.transaction, correction.sequence
+    await line.leave(step, position, old)
+    state.record(Judged(step.clock(), "replaced", was, f"corrected by {by}"))
+    await release_id(step, was.id)
+    fingerprint = step.workflow.parse(correction).fingerprint
+    reply = correction.reply or was.reply
+    correction = replace(
+        correction, id=was.id, place=was.place, overtaken=was.overtaken, reply=reply
+    )
+
+    ends = was.end or correction.end
+    if number is not None and number != was.sequence and await sequence.is_free(state, number):
+        is_next = number == positions.number_in(position) + 1
+        if positions.of_number(number) < position or (was.sequence is None and not is_next):
+            await line.enter(step, Queued(correction, entry=old.entry), fingerprint)
+            await sequence.give_back(state, was.sequence)
+            return
+        await line.enter(step, sequence.placeholder(correction), None)
+        if was.sequence is not None:  # then the end, if it says so, comes with its own number
+            ends = was.end
+    in_place = replace(correction, sequence=was.sequence, end=ends)
+    await line.enter(step, Queued(in_place, entry=old.entry), fingerprint, position)
+
+
+async def renumber(
+    step: Step, position: str, waiting: Queued, repeat: Transaction, fingerprint: str
+) -> None:
+    """Move a waiting transaction to the lower number under which it was sent again."""
+    moved = replace(waiting.transaction, sequence=repeat.sequence, end=repeat.end)
+    await line.enter(step, replace(waiting, transaction=moved), fingerprint)
+    await line.leave(step, position, waiting)
+    await sequence.give_back(step.state, waiting.transaction.sequence)

@@ -1,0 +1,50 @@
+"""A key that has lost a page.
+
+Without the page, a repeat cannot be told from news, and no entry can safely move down its tree. So
+nothing runs, and only the head is written. The key is held as `damaged`, and each message for it
+is set aside whole in a row of its own, which frees its session. Every message and every monitor
+batch looks for the page again. Once it is back, what was set aside is taken in, in order.
+"""
+
+from msgspec.structs import replace
+
+from convoy.core.errors import Damaged
+from convoy.core.execution.step import Step
+from convoy.core.ordering import actions, holds
+from convoy.core.storage.messages import Action, AnyRequest, Notice, Pack
+from convoy.core.storage.records import Damage, Head
+
+
+async def hold(step: Step, error: Damaged, request: AnyRequest) -> bool:
+    """Hold the key, if it is not held for this already. Returns whether to keep the request."""
+    damage = step.head.damage or Damage()
+    if damage.page is None:
+        damage = replace(damage, hold=await holds.interrupt(step, str(error)))
+    if isinstance(request, Action) and not await actions.is_judged(step, request):
+        actions.record(step, request, False, f"the key is damaged: {error}")
+    waiting = damage.waiting + _size(request)
+    step.head.damage = replace(damage, page=(error.row, error.version), waiting=waiting)
+    return isinstance(request, Pack | Notice)
+
+
+async def lift(step: Step, request: AnyRequest) -> None:
+    """The page is back. The key still counts as damaged until it has taken in what waited."""
+    damage, hold = step.head.damage, step.head.hold
+    assert damage and hold
+    if isinstance(request, Action) and (request.kind, request.target) == ("retry", hold.blocker):
+        actions.record(step, request, True, "found the row that was missing")
+    await holds.reinstate(step, damage.hold)
+    step.head.damage = Damage(waiting=damage.waiting)
+
+
+def note_taken_in(head: Head, request: AnyRequest) -> None:
+    assert head.damage
+    head.damage = Damage(waiting=head.damage.waiting - _size(request))
+
+
+def end(head: Head) -> None:
+    head.damage = None
+
+
+def _size(request: AnyRequest) -> int:
+    return len(request.transactions) if isinstance(request, Pack) else 0

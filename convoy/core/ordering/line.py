@@ -1,0 +1,61 @@
+"""A key's line: the transactions that wait their turn, in the subqueue `held`.
+
+Each has a position that sorts where it belongs, so the front of the line is the subqueue's first
+entry. Entering and leaving go through here, which keeps the line's ids, deadlines and hold in step
+with it.
+"""
+
+from convoy.core.execution import monitoring
+from convoy.core.execution.step import Step
+from convoy.core.ordering import crashes, expiry, holds, sequence
+from convoy.core.storage import entries, positions
+from convoy.core.storage.messages import Transaction
+from convoy.core.storage.records import HELD, Queued
+
+
+async def enter(
+    step: Step, queued: Queued, fingerprint: str | None, position: str | None = None
+) -> str:
+    """With a `fingerprint`, its id comes to stand for it. Without, the id is another's."""
+    state, head, transaction = step.state, step.head, queued.transaction
+    sequence.note_in_line(head, transaction)
+    position = state.enqueue(HELD, queued, position or sequence.position_for(state, transaction))
+    if fingerprint is not None:
+        state.bind(transaction.id, entries.queued(HELD, position), fingerprint)
+    expiry.watch(state, position, queued)
+    if head.hold and position < head.hold.position:  # it is the new front
+        if head.hold.kind == "gap" and not sequence.is_due(head, transaction):
+            gap = sequence.gap_before(head, position)
+            await holds.narrow_gap(step, position, sequence.describe(gap))
+        else:
+            await holds.clear(step)
+    return position
+
+
+async def leave(step: Step, position: str, queued: Queued) -> None:
+    state, hold = step.state, step.head.hold
+    state.dequeue(HELD, position)
+    expiry.unwatch(state, position, queued)
+    if hold and hold.position == position:
+        await holds.clear(step)
+    if not state.count(HELD):
+        crashes.clear_all(step)
+        monitoring.prompt_all(step)  # their rules may have held back while the key was held
+
+
+async def former_place(step: Step, late: Transaction) -> str:
+    """The position that a transaction which missed its turn would have followed."""
+    position = positions.of_number(step.head.next_sequence - 1)
+    async for waiting_at, waiting in step.state.queued(HELD):
+        if waiting.transaction.place > late.place:
+            break
+        position = waiting_at
+    return position
+
+
+async def put_back(step: Step, queued: Queued, fingerprint: str, behind: str) -> None:
+    """Let in a transaction that missed its turn, at its `former_place` unless it has a number."""
+    transaction, position = queued.transaction, None
+    if transaction.sequence is None:
+        position = positions.put_back(behind, transaction.place, step.state.next_number())
+    await enter(step, queued, fingerprint, position)

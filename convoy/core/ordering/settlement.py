@@ -1,0 +1,53 @@
+"""Writing a transaction's final outcome: its history, its id, its to-do and its replies."""
+
+from msgspec.structs import replace
+
+from convoy.core.execution.executor import Verdict
+from convoy.core.execution.step import Step
+from convoy.core.storage import entries
+from convoy.core.storage.entries import Cause
+from convoy.core.storage.messages import Transaction
+from convoy.core.storage.records import REJECTED, Head, Judged, Outcome, Queued
+
+
+def out_of_turn(head: Head, transaction: Transaction) -> Transaction:
+    """A transaction that missed its turn, marked if later ones have applied since."""
+    latest = head.latest_applied
+    return replace(transaction, overtaken=latest is not None and latest > transaction.place)
+
+
+async def conclude(step: Step, queued: Queued, verdict: Verdict, fingerprint: str | None) -> None:
+    """Settle a transaction that was accepted or rejected at its turn."""
+    if verdict.kind == "rejected":
+        await settle(step, queued, "rejected", fingerprint, verdict.reason)
+        return
+    head, place = step.head, queued.transaction.place
+    if head.latest_applied is None or place > head.latest_applied:
+        head.latest_applied = place
+    outcome: Outcome = "parked" if verdict.subqueue else "applied"
+    await settle(step, queued, outcome, fingerprint, into=verdict.subqueue)
+
+
+async def settle(
+    step: Step,
+    queued: Queued,
+    outcome: Outcome,
+    fingerprint: str | None,
+    reason: str | None = None,
+    into: str | None = None,
+) -> None:
+    """With a `fingerprint`, its id comes to stand for it. `into` is a subqueue to keep it in."""
+    state, transaction, now = step.state, queued.transaction, step.clock()
+    state.touch(now)
+    entry = state.record(Judged(now, outcome, transaction, reason, queued.entry))
+    step.outcomes.append((transaction, outcome))
+    if fingerprint is not None:
+        state.bind(transaction.id, entries.history(entry), fingerprint)
+    if outcome == "rejected":
+        position = state.enqueue(REJECTED, Queued(transaction, reason, entry=entry))
+        text = f"{transaction.id!r} was rejected: {reason}"
+        await step.todo(Cause.rejection(position), "rejected", text, transaction.id)
+    elif into:
+        state.enqueue(into, Queued(transaction, reason, entry=entry))
+    if transaction.reply or outcome == "tested":
+        await step.replies.settled(transaction, outcome, reason, now)

@@ -1,0 +1,133 @@
+"""Giving transactions their turns, in order, until one cannot go.
+
+With an empty line, a transaction has its turn as it arrives, and is never written anywhere but the
+history. That is the usual case. Otherwise it joins the line, and `release` works from the front.
+"""
+
+from convoy.core.define.workflow import Parsed
+from convoy.core.execution.executor import Verdict
+from convoy.core.execution.step import Step
+from convoy.core.ordering import crashes, expiry, holds, line, sequence, settlement
+from convoy.core.storage.messages import Transaction
+from convoy.core.storage.records import HELD, Outcome, Queued
+
+
+async def join(step: Step, queued: Queued, parsed: Parsed, fingerprint: str | None) -> None:
+    """Take in a new transaction. `fingerprint` is None if its id is another's."""
+    transaction, verdict = queued.transaction, None
+    in_turn = transaction.sequence in (None, step.head.next_sequence)
+    if in_turn and HELD not in step.head.subqueues and step.may_run:
+        verdict = await _judge(step, queued, parsed, fingerprint, held=False)
+        if verdict is None:
+            return
+    position = await line.enter(step, queued, fingerprint)
+    if verdict:
+        await _block(step, position, transaction, verdict)
+        return
+    if not queued.spent:
+        step.outcomes.append((transaction, "waiting"))
+    await release(step)
+
+
+async def catch_up(step: Step) -> None:
+    """Do whatever time, an operator or a new version of the workflow has made possible."""
+    hold = step.head.hold
+    crashes.mark_suspects(step)
+    if hold and hold.malformed and not step.suspended:
+        blocker = await step.state.queued_at(HELD, hold.position)
+        if blocker and step.workflow.parse(blocker.transaction).flaw is None:
+            await holds.clear(step)
+    async for position, queued in expiry.overdue(step):
+        await withdraw(step, position, queued, "rejected", _refusal(step, queued) or "")
+    await release(step)
+    await holds.raise_todo(step)
+
+
+async def release(step: Step) -> None:
+    """Give waiting transactions their turns, until one cannot go or the step is full."""
+    state = step.state
+    while (
+        state.count(HELD)
+        and step.may_run
+        and (holds.lets_through(step) or crashes.is_charged(step))
+    ):
+        front = await state.peek(HELD)
+        assert front, "the line is counted longer than it is"  # rather than spin
+        for position, queued in front:
+            if not (step.may_run and await _take_turn(step, position, queued)):
+                return
+
+
+async def withdraw(
+    step: Step,
+    position: str,
+    queued: Queued,
+    outcome: Outcome,
+    reason: str,
+    into: str | None = None,
+) -> None:
+    """Settle a waiting transaction without its rule. Its number is still spent in turn."""
+    transaction = queued.transaction
+    await line.leave(step, position, queued)
+    if transaction.sequence is not None or transaction.end:
+        await line.enter(step, sequence.placeholder(transaction), None, position)
+    fingerprint = None if queued.reason else step.workflow.parse(transaction).fingerprint
+    await settlement.settle(step, queued, outcome, fingerprint, reason, into)
+
+
+async def _take_turn(step: Step, position: str, queued: Queued) -> bool:
+    """Returns whether it has left the line."""
+    transaction = queued.transaction
+    if not await sequence.reach(step.state, transaction):
+        gap = sequence.gap_before(step.head, position)
+        await holds.wait_for_number(step, position, sequence.describe(gap))
+        return False
+    if queued.recovered:
+        await holds.wait_for_operator(step, position, transaction.id, queued.recovered)
+        return False
+    parsed = step.workflow.parse(transaction)
+    fingerprint = None if queued.reason else parsed.fingerprint
+    if verdict := await _judge(step, queued, parsed, fingerprint, held=step.state.count(HELD) > 1):
+        await _block(step, position, transaction, verdict)
+        return False
+    await line.leave(step, position, queued)
+    return True
+
+
+async def _judge(
+    step: Step, queued: Queued, parsed: Parsed, fingerprint: str | None, *, held: bool
+) -> Verdict | None:
+    """Settle a transaction whose turn it is, or return the verdict that blocks it."""
+    if queued.spent:
+        verdict = None
+    elif refusal := queued.reason or _refusal(step, queued):
+        verdict = Verdict("rejected", refusal)
+    elif parsed.flaw is not None:
+        return Verdict("malformed", step.settings.fit_to_keep(parsed.flaw))
+    elif crashes.needs_charge(step):
+        return crashes.SUSPECT
+    else:
+        verdict = await step.executor.apply(queued.transaction, parsed, held=held)
+        crashes.clear_one(step)
+        goes_on = verdict.kind == "rejected" and step.workflow.on_reject == "continue"
+        if verdict.kind != "accepted" and not goes_on:
+            return verdict
+    sequence.spend(step.head, queued.transaction)
+    if verdict:
+        await settlement.conclude(step, queued, verdict, fingerprint)
+    return None
+
+
+def _refusal(step: Step, queued: Queued) -> str | None:
+    """Why it is rejected without its rule, if it is."""
+    if step.head.ended and queued.entry is None:
+        return "it follows the end of the sequence"
+    return expiry.missed(step, queued) if queued.transaction.reply else None
+
+
+async def _block(step: Step, position: str, transaction: Transaction, verdict: Verdict) -> None:
+    if verdict is crashes.SUSPECT:
+        await crashes.charge(step, position, transaction)
+    else:
+        crashes.take_back_charge(step)
+        await holds.block(step, position, transaction, verdict)

@@ -1,0 +1,80 @@
+"""Erasing a key.
+
+Retention drops the tree of payloads, and keeps the tree of ids with their fingerprints, so that a
+replay is still told from a conflict. An erasure on request must also leave nothing against which a
+guess could be checked: no fingerprint, and no id that is itself a hash of content. A tree keeps
+traces of what it held, in lower pages, in its links' names and in their marks. So what may stay is
+copied to a new tree, over as many commits as that takes, and the old one is dropped whole.
+
+Dropped pages are only cut loose here. The consumer deletes them after the commit.
+"""
+
+from msgspec.structs import replace
+
+from convoy.core import ids
+from convoy.core.storage import entries
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.nodes import Root
+from convoy.core.storage.pages import Pages
+from convoy.core.storage.records import Acted, FormerIds, Head, Seen
+from convoy.core.storage.tree import Tree
+
+_BYTES_PER_COMMIT = 200_000
+
+
+_TOMBSTONE = (
+    *("format", "first_format", "key", "workflow_version", "version", "counter", "events"),
+    *("transactions", "next_sequence", "highest_sequence", "ended", "latest_applied"),
+    *("alarm", "index", "ids", "former_ids", "purge_ids_below", "forgot_derived_ids"),
+)
+"""The fields of a head that outlive an erasure. Any other starts again."""
+
+
+def drop_payloads(state: KeyState, now: float) -> None:
+    kept, pages = (
+        {name: getattr(state.head, name) for name in _TOMBSTONE},
+        state.head.payloads.pages,
+    )
+    state.become(Head(**kept, erased=now, purge_below=pages, payloads=Root(pages=pages)))
+    state.open_trees()
+
+
+async def drop_fingerprints(state: KeyState) -> None:
+    head = state.head
+    head.former_ids, head.purge_ids_below = FormerIds(head.ids), head.ids.pages
+    head.purge_below = head.purge_below or 0
+    head.ids = Root(pages=head.ids.pages)
+    state.open_trees()
+    await carry_ids_over(state)
+
+
+async def carry_ids_over(state: KeyState) -> None:
+    """Copy a commit's worth. No step may run on the key until `former_ids` is gone."""
+    head, former = state.head, state.head.former_ids
+    assert former is not None
+    pages = Pages(state.pages.read_row, state.pages.head_version, lenient=True)
+    read = 0
+    async for name, raw in Tree("i", former.root, pages).items(former.start, "~"):
+        if read > _BYTES_PER_COMMIT:
+            head.former_ids = replace(former, start=name)
+            return
+        read += len(name) + len(raw)
+        if not name.startswith((entries.TRANSACTIONS, entries.CONTENTS)):
+            state.ids.put(name, raw)
+        elif ids.is_from_content(name.removeprefix(entries.TRANSACTIONS)):
+            head.forgot_derived_ids = True
+        elif name.startswith(entries.TRANSACTIONS):
+            state.ids.put(name, Seen(""))
+    head.former_ids = None
+
+
+def note_purged(state: KeyState) -> None:
+    state.head.purge_below, state.head.purge_ids_below = None, 0
+
+
+async def finish_erasure_of_format_1(state: KeyState) -> None:
+    """Its erasures kept their fingerprints. One on request is the first entry of the history."""
+    async for _, entry in state.history():
+        if isinstance(entry, Acted) and entry.kind == "erase" and entry.done:
+            await drop_fingerprints(state)
+        break

@@ -1,0 +1,150 @@
+"""What travels on a workflow's queue. Messages outlive releases, so this is a stored format."""
+
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+from msgspec import Raw, Struct
+
+from convoy.core import jsontext
+from convoy.core.errors import Malformed, NewerFormat
+from convoy.core.keys import Key
+
+FORMAT = 2
+"""Of rows and messages alike. Raise it with any change that an earlier release would misread."""
+
+Acknowledgment = Literal[
+    "reached",  # it is stored with its key
+    "not_reached",  # it names no key
+    "received",  # its rule accepted it
+    "not_received",  # it was rejected or skipped
+]
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    """What a sender wants to hear about its transaction, and where."""
+
+    correlation_id: str
+    acknowledgments: tuple[Acknowledgment, ...] = ()
+    ack_queue: str | None = None
+    receive_by: float | None = None
+    response_queue: str | None = None
+    trace_route: bool = False
+
+
+class Transaction(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a producer sent for one key, with what the engine must know of it before any rule."""
+
+    id: str
+    op: str
+    fields: Raw
+    """All that the producer wrote, as a JSON object."""
+    at: float
+    place: tuple[int, int]
+    """Its message's number on the ledger queue, and its position in that message."""
+    sequence: int | None = None
+    end: bool = False
+    flaw: str | None = None
+    """Why it is malformed whatever its op may declare."""
+    reply: Reply | None = None
+    overtaken: bool = False
+    """It has its turn after later ones: it was dead-lettered, corrected or set aside."""
+    derived: bool = False
+    """It came with no id, and has one from its message."""
+    alias: str | None = None
+    """Another id under which it may have come before."""
+    strays: tuple[tuple[str, str], ...] = ()
+    """Fields that make it malformed unless its op declares them, each with its likely meaning."""
+
+
+class Request(Struct, kw_only=True, omit_defaults=True, tag_field="type", tag=str.lower):
+    """A message in a key's session. Any of them is safe to repeat."""
+
+    format: int
+    key: Key
+
+
+class Pack(Request):
+    """One key's transactions from one ledger message, in order."""
+
+    transactions: list[Transaction]
+    recovered: bool = False
+    """They come from a dead-letter queue, so later ones may have overtaken them."""
+    corrected: bool = False
+    """They stand for what was unreadable, and have its place."""
+
+
+class Wake(Request):
+    """The key's alarm going off."""
+
+    token: int
+
+
+class Sweep(Request):
+    """The monitor batch asking the key to do whatever is due."""
+
+    reason: str = "due"
+    row: str | None = None
+    """The index row that prompted it, to be deleted if the key does not refer to it. With
+    none, it is an operator's, and runs the monitor rules of every unfinished entity."""
+
+
+class Notice(Request):
+    """Asks for the negative acknowledgment of a transaction that has no key of its own."""
+
+    id: str
+    transaction: str
+    reply: Reply
+    reason: str
+
+
+ActionKind = Literal[
+    "retry", "skip", "replace", "correct", "dismiss", "move", "apply", "close", "erase"
+]
+
+
+class Action(Request):
+    """An operator's request. `convoy.core.ordering.actions` says what each kind needs."""
+
+    id: str
+    kind: ActionKind
+    by: str
+    target: str = ""
+    """The blocker, parked item or to-do that it is meant for."""
+    transaction: Transaction | None = None
+    source: str | None = None
+    destination: str | None = None
+
+
+AnyRequest = Pack | Wake | Sweep | Notice | Action
+
+
+class _Stamp(Struct):
+    format: int
+
+
+_T = TypeVar("_T")
+_stamp = jsontext.reader(_Stamp)
+
+
+def stamped_reader(kind: type[_T]) -> Callable[[bytes], _T]:
+    """For a row or a message. It raises `NewerFormat` if a later release wrote that."""
+    decode = jsontext.reader(kind)
+
+    def read(data: bytes) -> _T:
+        if (found := _stamp(data).format) > FORMAT:
+            raise NewerFormat(
+                f"found format {found}, and this release reads up to {FORMAT}; upgrade"
+            )
+        return decode(data)
+
+    return read
+
+
+_request: Callable[[bytes], AnyRequest] = stamped_reader(AnyRequest)  # type: ignore[arg-type]
+
+
+def decode_request(body: bytes) -> AnyRequest:
+    try:
+        return _request(body)
+    except (jsontext.DecodeError, ValueError, RecursionError):
+        raise Malformed("not one of Convoy's own messages; send to the ledger queue") from None

@@ -1,0 +1,285 @@
+"""The records that make up a key in the store. Stored data is forever: see `FORMAT`.
+
+The head row holds what every step needs. Everything that can grow is an entry in one of two
+trees: `ids`, which outlives erasure, and `payloads`, which erasure drops whole.
+`entries` says which record lies under which name.
+
+The head's dicts and the records in them are replaced, never changed in place, so a shallow copy
+of the head is enough to take back what a failed rule did.
+"""
+
+from typing import Literal
+
+from msgspec import Raw, Struct, field
+
+from convoy.core.keys import Key
+from convoy.core.storage.messages import ActionKind, Reply, Transaction
+from convoy.core.storage.nodes import Root
+
+HELD = "held"
+"""The subqueue of transactions that wait their turn."""
+REJECTED = "rejected"
+"""The subqueue of rejected transactions that are neither corrected nor dismissed."""
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+HoldKind = Literal[
+    "retrying",  # its rule failed or said "not yet", and is tried again by itself
+    "poison",  # it cannot apply as it is, and waits for a correction or an operator
+    "gap",  # a sequence number before it has not come
+    "recovered",  # it came back from a dead-letter queue, and waits for an operator's word
+    "damaged",  # one of the key's rows is gone
+]
+
+
+class Hold(Record, frozen=True):
+    """Why the key's waiting transactions cannot go on."""
+
+    kind: HoldKind
+    blocker: str
+    """A token that operators' requests quote. The next blocker has another."""
+    position: str
+    """Where the first waiting transaction stands in line."""
+    transaction: str | None
+    """The blocking transaction's id; None for a gap."""
+    reason: str
+    since: float
+    attempts: int = 0
+    """Failures so far."""
+    snoozes: int = 0
+    """Times that its rule said "not yet"."""
+    retry_at: float | None = None
+    malformed: bool = False
+    flagged: bool = False
+    """Whether its to-do is open."""
+
+
+class Watch(Record, frozen=True):
+    """When the monitor rules of an unfinished entity run next."""
+
+    poll_at: float | None = None
+    polls: int = 0
+    deadline: float | None = None
+    failures: int = 0
+    batch: bool = False
+    """Whether time alone cannot settle it, so that each monitor batch must look."""
+    reruns: int = 0
+    """How many runs in a row have asked for the next at once, with nothing gained."""
+    behind: float = 0
+    """How far in the past the last run set its deadline."""
+
+    @property
+    def due(self) -> float | None:
+        return min((at for at in (self.poll_at, self.deadline) if at is not None), default=None)
+
+
+class Alarm(Record, frozen=True):
+    """The key's one timer, set for the earliest thing due. Its token is spent when it fires."""
+
+    token: int
+    due: float
+    deliver_at: float | None = None
+    """When the broker should deliver it; None for at once."""
+    sent: bool = False
+
+
+class Subqueue(Record, frozen=True):
+    count: int
+    floor: str = ""
+    """Positions below this one belong to a batch that was already received."""
+
+
+class Unsent(Record, frozen=True):
+    """The outgoing messages for one queue that are not yet known to be sent."""
+
+    count: int
+    retry_at: float | None = None
+    failures: int = 0
+    failing_since: float | None = None
+
+
+class Damage(Record, frozen=True):
+    """Set from when a page is missed until all that was set aside meanwhile is taken in."""
+
+    page: tuple[str, int] | None = None
+    """Its row and version. None once it is back."""
+    hold: Hold | None = None
+    """What held the key before."""
+    waiting: int = 0
+    """How many transactions were set aside."""
+
+
+class FormerIds(Record, frozen=True):
+    """A tree of ids that an erasure is copying, less its fingerprints, to a new one."""
+
+    root: Root
+    start: str = ""
+
+
+class Head(Struct, omit_defaults=True):
+    """A key's first row. Each field has one module that writes it, which a test holds them to."""
+
+    format: int
+    key: Key
+    workflow_version: int
+    first_format: int = 1
+    """The format that the key began in."""
+    version: int = 0
+    """Counts commits."""
+    counter: int = 0
+    """Numbers history entries, positions, outgoing messages and tokens."""
+    transactions: int = 0
+    next_sequence: int = 1
+    highest_sequence: int = 0
+    ended: bool = False
+    latest_applied: tuple[int, int] | None = None
+    """The furthest ledger place that has had its turn."""
+    last_active: float | None = None
+    """When a rule last ran or a transaction was settled. Retention counts from here."""
+    outdated_since: float | None = None
+    """Since when work has waited for a newer version of the workflow."""
+    hold: Hold | None = None
+    suspects: int = 0
+    """How many of the next transactions have each attempt counted before it runs."""
+    next_expiry: float | None = None
+    live: dict[str, Watch] = {}
+    subqueues: dict[str, Subqueue] = {}
+    outbox: dict[str, Unsent] = {}
+    todos: int = 0
+    events: int = 0
+    alarm: Alarm | None = None
+    index: dict[str, str] = {}
+    """The key's row in the index of what waits, by reason."""
+    erased: float | None = None
+    purge_below: int | None = None
+    """Set from an erasure until the payload pages below this number are deleted."""
+    purge_ids_below: int = 0
+    former_ids: FormerIds | None = None
+    forgot_derived_ids: bool = False
+    """Whether an erasure dropped ids that were hashes of content."""
+    damage: Damage | None = None
+    ids: Root = field(default_factory=Root)
+    payloads: Root = field(default_factory=Root)
+
+
+class Seen(Struct, frozen=True, array_like=True, gc=False):
+    """What a key knows of an id."""
+
+    where: str
+    """The payload entry that holds the transaction or action now."""
+    fingerprint: str = ""
+    """Of the content that the id stands for. Empty for a transaction that was erased."""
+
+
+class Snapshot(Record, frozen=True, gc=False):
+    """An entity as it is stored."""
+
+    version: int
+    """The workflow version that wrote it."""
+    data: Raw
+    requester: Reply | None = None
+
+
+class Queued(Record, frozen=True, gc=False):
+    """A transaction in a subqueue: in line, rejected, moved aside, or parked by its rule."""
+
+    transaction: Transaction
+    reason: str | None = None
+    """Why it was rejected or set aside or, if it still waits, why it will be."""
+    recovered: str | None = None
+    """Set while a transaction from a dead-letter queue awaits an operator's word."""
+    spent: bool = False
+    """It is settled, and stays only to use up its sequence number."""
+    entry: int | None = None
+    """The history entry that set it aside."""
+
+
+class Todo(Record, frozen=True):
+    type: str
+    role: str
+    text: str
+    opened: float
+    transaction: str | None = None
+    closable: bool = False
+    """Whether an operator may close it. Not while it is the only sign that something waits."""
+
+
+class Outgoing(Record, frozen=True):
+    id: str
+    body: Raw
+    session: str | None = None
+    correlation_id: str | None = None
+    content_type: str = "application/json"
+
+
+class _Entry(Record, frozen=True, tag_field="type", tag=str.lower, gc=False):
+    at: float
+
+
+Outcome = Literal[
+    # These are final, and are written to the history with the transaction.
+    "applied",  # its rule accepted it
+    "parked",  # its rule accepted it, and put it in a subqueue
+    "rejected",  # its rule or the engine said no, and it is kept for an operator
+    "skipped",  # an operator took it out of the line
+    "replaced",  # a correction took its place in line
+    "tested",  # it was a test message
+    # These are only counted.
+    "duplicate",  # it repeats an earlier one
+    "dropped",  # its id was known before an erasure
+    "waiting",  # it joined the line
+    "retrying",  # it holds its key, and will be tried again
+    "poison",  # it holds its key until someone steps in
+]
+
+
+class Judged(_Entry, frozen=True):
+    """A transaction's final outcome."""
+
+    outcome: Outcome
+    transaction: Transaction
+    reason: str | None = None
+    supersedes: int | None = None
+    """The earlier entry that rejected or set aside what this one settles."""
+
+
+class Blocked(_Entry, frozen=True):
+    """A hold began, or changed."""
+
+    kind: HoldKind
+    transaction: str | None
+    reason: str
+    attempts: int = 0
+
+
+class Moved(_Entry, frozen=True):
+    """An entity entered a state."""
+
+    kind: str
+    id: str
+    source: str | None
+    target: str
+
+
+class Polled(_Entry, frozen=True):
+    """An entity's monitor rules were polled, or failed."""
+
+    kind: str
+    id: str
+    error: str | None = None
+
+
+class Acted(_Entry, frozen=True):
+    """An operator's action was carried out, or refused."""
+
+    id: str
+    kind: ActionKind
+    by: str
+    done: bool
+    detail: str
+
+
+Entry = Judged | Blocked | Moved | Polled | Acted

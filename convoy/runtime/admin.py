@@ -1,0 +1,89 @@
+"""What operators' tools may ask of an engine. `convoy.operate` uses this, and none of its parts.
+
+It reads keys, but never commits one. Whatever is to change a key is sent to it as a request, and so
+takes its turn in the key's session.
+"""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+
+from convoy.core.execution.versions import RECHECK_SECONDS
+from convoy.core.intake.ledger import LEDGER_QUEUE
+from convoy.core.keys import Key, partition_prefix
+from convoy.core.outgoing.index import Reason
+from convoy.core.storage.key_state import KeyState, decode_head
+from convoy.core.storage.messages import AnyRequest
+from convoy.core.storage.pages import HEAD
+from convoy.core.storage.records import Head
+from convoy.ports import Depth, Message
+from convoy.runtime.engine import Engine
+from convoy.runtime.pauses import PAUSE_DELAY_SECONDS
+
+
+class Admin:
+    def __init__(self, engine: Engine) -> None:
+        self.workflows = engine.workflows
+        self.settings = engine.settings
+        self.clock = engine.backend.clock
+        self.ledger = engine.ledger
+        """Reads a ledger message as the engine would, and does nothing with it."""
+        self.unreadables = engine.unreadables
+        self._engine = engine
+
+    # Keys
+
+    async def load(self, key: Key) -> KeyState | None:
+        loaded = await self._engine.repository.load(key)
+        return loaded.state if loaded else None
+
+    async def all(self, workflow: str, customer: str | None = None) -> AsyncIterator[KeyState]:
+        async for loaded in self._engine.repository.all(workflow, customer):
+            yield loaded.state
+
+    async def heads(
+        self, workflow: str, customer: str | None, cursor: str | None, limit: int
+    ) -> tuple[list[Head], str | None]:
+        """A page of all the keys of a workflow or a customer, and the cursor for the next."""
+        prefix, store = partition_prefix(workflow, customer), self._engine.backend.store
+        rows, more = await store.scan_partitions(prefix, HEAD, cursor=cursor, limit=limit)
+        return [decode_head(row.data) for row in rows], more
+
+    def listed(
+        self, workflow: str, reason: Reason, after: str = ""
+    ) -> AsyncIterator[tuple[str, KeyState]]:
+        """The keys in an index, oldest first and with their rows."""
+        return self._engine.monitors[workflow].listed(reason, after)
+
+    # Queues
+
+    async def request(self, requests: Sequence[AnyRequest]) -> None:
+        """Send requests to keys of one workflow."""
+        await self._engine.router.send(requests)
+
+    async def send_to_ledger(self, message: Message) -> None:
+        await self._engine.backend.bus.send(LEDGER_QUEUE, [message])
+
+    async def depth(self, queue: str) -> Depth:
+        return await self._engine.backend.bus.depth(queue)
+
+    # Workflows
+
+    async def is_paused(self, workflow: str) -> bool:
+        return await self._engine.consumers[workflow].pause.read()
+
+    async def pause(self, workflow: str) -> float:
+        """Returns how many seconds a running instance may take to notice."""
+        await self._engine.consumers[workflow].pause.set(True)
+        return PAUSE_DELAY_SECONDS
+
+    async def resume(self, workflow: str) -> None:
+        await self._engine.consumers[workflow].pause.set(False)
+        # A key that met the pause is listed as due when it would have looked again by itself.
+        await self._engine.monitors[workflow].sweep("due", self.clock() + RECHECK_SECONDS)
+
+    async def run_monitor_batch(self) -> None:
+        await self._engine.monitor()
+
+    def tallies(self) -> dict[str, Counter[str]]:
+        """By workflow, the outcomes and the `polls` that this instance has committed."""
+        return {name: consumer.tally for name, consumer in self._engine.consumers.items()}
