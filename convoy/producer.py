@@ -4,8 +4,11 @@ async with Producer.connect(connection_string, ledger="contoso") as producer:
     await producer.send([{"id": "t1", "orderId": "A-1", "op": "create"}])
 """
 
+import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
+from functools import partial
 from hashlib import blake2b
 from itertools import islice
 from os import SEEK_END, PathLike
@@ -37,6 +40,7 @@ _SPOOLED_IN_MEMORY = 8 * 1024 * 1024
 _LONGEST_BATCH = 100
 _HASH_BYTES = 10
 _NO_HASH_YET = b"\0" * (2 * _HASH_BYTES)  # no JSON text has these bytes
+_UNNAMED = re.compile(_NO_HASH_YET + rb"-(\d+)")
 
 
 class Producer:
@@ -107,6 +111,7 @@ class Spool:
         self.unnamed_in: dict[str, str] = {}
         """Each file that has transactions with no id, by what the ids that they got start with."""
         self._shape_of = shape_of
+        self._renamed: dict[str, dict[int, bytes]] = defaultdict(dict)
         self.unnamed = 0
         """How many transactions in files had no id, and were given one."""
         self._file = SpooledTemporaryFile(_SPOOLED_IN_MEMORY)  # noqa: SIM115
@@ -126,7 +131,15 @@ class Spool:
                 self._file.seek(offset)  # it may have been added to, or read, since the last
                 line = self._file.readline()
                 offset += len(line)
-                yield f"{name}-{number}", line[:-1].replace(_NO_HASH_YET, name.encode())
+                yield f"{name}-{number}", _UNNAMED.sub(partial(self._id, name), line[:-1])
+
+    def _id(self, file: str, unnamed: re.Match[bytes]) -> bytes:
+        prefix = self._renamed[file].get(int(unnamed[1])) or f"{file}-".encode()
+        return prefix + unnamed[1]
+
+    def rename(self, file: str, positions: Iterable[int], prefix: str) -> None:
+        """Let the ids of some of a file's lines start otherwise than with the file's hash."""
+        self._renamed[file].update(dict.fromkeys(positions, prefix.encode()))
 
     def add(self, transactions: Iterable[Any]) -> None:
         if isinstance(transactions, dict | str | bytes):

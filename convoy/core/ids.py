@@ -4,7 +4,8 @@ import re
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE | re.ASCII)
 _SHORTEST_UUID = 32
-_FROM_CONTENT = re.compile(r"([0-9a-f]{20}|[0-9a-f]{24})-\d+(~\d+)?")  # of a file, of a message
+_FROM_FILE = re.compile(r"(?!\d{20})[0-9a-f]{20}-\d+(~\d+)?")  # digits alone are a producer's
+_FROM_MESSAGE = re.compile(r"[0-9a-f]{24}-\d+(~\d+)?")
 _BATCH = "batch:"
 
 
@@ -21,9 +22,22 @@ def spellings(id: str) -> list[str]:
     return [*dict.fromkeys([normal(id), id, upper])]
 
 
+def line_prefix(hash: str) -> str:
+    """A line of a file has this, and its position, for an id."""
+    return f"f{hash[:19]}-"
+
+
+def is_from_file(id: str) -> bool:
+    return _FROM_FILE.fullmatch(id) is not None
+
+
 def is_from_content(id: str) -> bool:
     """Whether it has the form of an id that Convoy derives from a message's or a file's hash."""
-    return _FROM_CONTENT.fullmatch(id) is not None
+    return is_from_file(id) or _FROM_MESSAGE.fullmatch(id) is not None
+
+
+def is_derived(id: str) -> bool:
+    return is_from_content(id) or is_batch(id)
 
 
 def batch_prefix(batch: str) -> str:

@@ -20,6 +20,7 @@ from convoy import (
     Workflow,
     rules,
 )
+from convoy.core import ids
 from functions.orders import payments
 
 
@@ -119,17 +120,19 @@ def create(order: Order, op: InCurrency, context: Context) -> None:
 def add(order: Order, op: Add, context: Context) -> None:
     agree_on_currency(order, op)
     order.total += op.amount
-    context.remember(f"line/{context.transaction_id}", op.amount)
+    context.remember(f"line/{ids.normal(context.transaction_id)}", op.amount)
 
 
 @orders.op(when="open")
 async def modify(order: Order, op: Modify, context: Context) -> None:
     agree_on_currency(order, op)
-    before = await context.recall(f"line/{op.target}")
-    if before is None:
+    for target in ids.spellings(op.target):  # a UUID is the same in either case
+        if (before := await context.recall(f"line/{target}")) is not None:
+            break
+    else:
         raise Reject(f"its target {op.target!r} is not an applied add")
     order.total += op.amount - Decimal(before)
-    context.remember(f"line/{op.target}", op.amount)
+    context.remember(f"line/{target}", op.amount)
 
 
 @orders.op(when="open")

@@ -76,6 +76,13 @@ def test_a_sweep_takes_the_fingerprints_that_the_releases_erasure_left(convoy, r
     assert convoy("run", convoy.file(add(2, id=2)), "--json").lines[0]["outcomes"] == {"dropped": 1}
 
 
+def test_the_correction_of_what_the_release_could_not_read_passes_nothing(convoy, released):
+    released("run", convoy.file(CREATE, add("9,90", id="a"), {"id": "s", "op": "submit"}))
+    [kept] = convoy("unreadables", "--json").lines
+    convoy("unreadables", kept["id"], "--correct", '{"id": "s", "orderId": "A", "op": "submit"}')
+    assert convoy.orders()["A"]["waiting"] == ["a", "s"]
+
+
 WALLETS = """
 from pydantic import Field
 from convoy import NEW, Amount, Entity, Lifecycle, Op, State, Workflow

@@ -62,6 +62,42 @@ def test_the_files_of_one_command_are_held_against_each_other(convoy):
     assert total(convoy) == "105"
 
 
+def test_a_file_that_the_key_has_had_is_refused_behind_a_new_one(convoy):
+    convoy("run", convoy.file(CREATE | {"id": "c"}))
+    five = convoy.file(add(5))
+    convoy("run", five)
+    assert convoy("run", convoy.file(add(-5) | {"id": "a"}), five).code == 2
+
+
+def test_equal_lines_for_one_key_in_another_file_are_not_taken_for_repeats(convoy):
+    convoy("run", convoy.file(CREATE | {"id": "c"}, add(5)))
+    assert convoy("run", convoy.file(add(0) | {"id": "d"}, add(5))).code == 2
+
+
+def test_no_id_depends_on_another_keys_content(convoy, tmp_path):
+    def ids_of_b(amount):
+        data = tmp_path / str(amount)
+        convoy("run", convoy.file(CREATE, add(amount), CREATE | {"orderId": "B"}), "--data", data)
+        return convoy.orders("--data", data)["B"]["applied"]
+
+    assert ids_of_b(4711) == ids_of_b(4712) != []
+
+
+def test_a_batch_is_refused_without_its_name_and_with_a_line_put_in(convoy):
+    file = convoy.file(CREATE, add(100))
+    convoy("run", file, "--batch", "m")
+    assert convoy("run", file).code == 2
+    assert convoy("run", convoy.file(CREATE, add(5), add(100)), "--batch", "m").code == 2
+    assert total(convoy) == "100"
+
+
+def test_a_poison_line_of_a_batch_can_be_corrected_in_its_file(convoy):
+    assert convoy("run", convoy.file(CREATE, add("1,5")), "--batch", "m").code == 1
+    for amount in ("1.5", "1,5"):
+        assert convoy("run", convoy.file(CREATE, add(amount)), "--batch", "m").code == 0
+    assert total(convoy) == "1.5"
+
+
 def test_under_one_batch_name_a_file_may_grow_at_its_end(convoy):
     lines = [CREATE, add(100), add(5), SUBMIT]
     for count in (2, 4, 4):

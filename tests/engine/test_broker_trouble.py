@@ -160,7 +160,9 @@ def test_what_a_consumer_commits_after_losing_its_lock_is_sent_although_it_dies(
 
     # Its successor has handled and completed this same message, so none will come again.
     backend = replace(app.engine.backend, bus=DyingBus())
-    stalled = Consumer(app.engine.workflows["orders"], backend, app.engine.settings, backend)
+    stalled = Consumer(
+        app.engine.workflows["orders"], backend, app.engine.settings, app.engine.router, backend
+    )
     sweep = Sweep("due", app.state("A").head.index["due"], format=FORMAT, key=app.key("A"))
     answer["status"] = "paid"
     with pytest.raises(Killed):

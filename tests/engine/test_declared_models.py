@@ -21,6 +21,7 @@ from pydantic import (
     Field,
     HttpUrl,
     Json,
+    JsonValue,
     PositiveInt,
     RootModel,
     SecretStr,
@@ -109,6 +110,7 @@ FEATURES = {
     "address": ((IPv4Address, ...), ["127.0.0.1", "127.0.0"]),
     "secret": ((SecretStr, ...), ["hush", []]),
     "json": ((Json[list[int]], ...), ["[1]", "[1"]),
+    "any json": ((JsonValue | None, None), [{"a": [1.5, "b"]}, 2]),
     "list": ((list[int], Field(min_length=1)), [[1, "2"], [], [None]]),
     "tuple": ((tuple[int, str], ...), [[1, "a"], [1]]),
     "set": ((set[int], ...), [[2, 1, 2], [[]]]),
@@ -282,6 +284,15 @@ def test_what_would_not_come_back_equal_fails_its_rule_and_is_named(start, kind,
     app.send(tx("t", "do"))
     assert app.hold("A").reason.startswith("Account.value cannot be stored and read back")
     assert app.entity("A") is None
+
+
+def test_data_in_a_private_attribute_is_not_lost_silently(start):
+    class Account(Entity):
+        _seen: int = 0
+
+    app = start(taking(Op, lambda account, op, context: setattr(account, "_seen", 1), Account))
+    app.send(tx("t", "do"))
+    assert app.hold("A").reason.startswith("Account._seen cannot be stored")
 
 
 def test_a_change_that_leaves_the_stored_text_as_it_was_fails_too(start):

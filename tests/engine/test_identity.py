@@ -77,11 +77,61 @@ def test_a_transaction_resent_as_the_missing_number_takes_that_turn(app, mistake
         assert (standing(app), app.hold("A"), app.todos("A")) == (("paid", "1000"), None, [])
 
 
-@pytest.mark.parametrize("taken", [[], [add("c", 100, sequence=4)]])
-def test_a_number_that_was_given_back_is_not_waited_for_and_may_still_be_taken(app, taken):
-    app.send(create(sequence=1), add("b", 1, sequence=4), add("b", 1, sequence=2))
-    app.send(add("a", 10, sequence=3), *taken, SUBMIT | {"sequence": 5})
-    assert standing(app) == ("paid", "111" if taken else "11")
+@pytest.mark.parametrize("wild", [[], [add("b", 990, sequence=30)]])
+def test_a_number_that_was_given_back_is_waited_for_like_any_other(app, wild):
+    app.send(create(sequence=1), add("a", 7, sequence=3), *wild, SUBMIT | {"sequence": 4})
+    app.send(add("a", 7, sequence=2), add("a", 7, sequence=3))
+    assert app.hold("A").reason == "sequence 3 is missing"
+    app.send(add("b", 990, sequence=3))
+    assert (standing(app), app.hold("A")) == (("paid", "997"), None)
+
+
+def test_an_envelope_may_share_its_id_with_an_unrelated_transaction(app):
+    app.send(create("INV-7"))
+    app.send(alone({"id": "INV-7", "transactions": [add(None, 1), add(None, 2)]}))
+    assert (standing(app), app.todos("A")) == (("open", "3"), [])
+
+
+def test_an_empty_field_that_an_op_needs_does_not_take_the_envelopes(app):
+    app.send(create(customerId="C"))
+    line = add("x", "", customerId="")
+    app.send(alone({"customerId": "C", "amount": "10", "transactions": [line]}))
+    assert app.hold(app.key("A", "C")).kind == "poison"
+
+
+def test_a_producers_id_that_looks_like_a_hash_is_still_its_own(app):
+    ids = ["20270102160734123456-1", "5f1c0b5e8f0a4c579a3e5d2b-1"]
+    app.send({"orderId": "A", "op": "create"}, *(add(id, eventId=7) for id in ids))
+    assert standing(app) == ("open", "2")
+    app.act(app.actions.erase(app.key("A")))
+    app.send(*(add(id + "0") for id in ids))
+    assert outcomes(app)[1] == [id + "0" for id in ids]
+
+
+def test_a_modify_finds_a_uuid_in_either_case(app):
+    app.send(create(), add(UUID.upper(), 5), tx("m", "modify", target=UUID, amount=6))
+    app.send(tx("n", "modify", target=UUID.upper(), amount=7))
+    assert standing(app) == ("open", "7")
+
+
+@pytest.mark.parametrize("size", ["1", "500"])
+def test_a_corrected_message_keeps_its_own_order(start, size):
+    app = start(settings={"CONVOY_PACK_SIZE": size})
+    whole = json.dumps([add("b", 990, sequence=3), SUBMIT])
+    app.send(create(sequence=1))
+    app.send(whole[:-5].encode())
+    app.run(Unreadables(app.admin, "the test").correct(unreadables(app)[0][0].id, whole))
+    app.send(add("a", 1, sequence=2))
+    assert standing(app) == ("paid", "991")
+
+
+def test_a_numbered_line_that_is_moved_back_goes_to_its_number(app):
+    app.send(create(sequence=1), add("a", 10, sequence=2), SUBMIT | {"sequence": 4})
+    app.send(add("b", "9,90", sequence=3))
+    key = app.key("A")
+    app.act(app.actions.move(key, "held", app.hold("A").blocker, "later"))
+    app.act(app.actions.move(key, "later", app.run(app.actions.position(key, "b", "later")), None))
+    assert outcomes(app)[2] == ["b", "s"]
 
 
 def test_an_equal_message_under_one_message_id_is_kept_as_it_may_be_a_resend(app):

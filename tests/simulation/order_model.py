@@ -47,7 +47,7 @@ class OrderModel(Model):
         op = transaction["op"]
         if self.state != (None if op == "create" else "open"):
             return False
-        if op == "modify" and transaction["target"] not in self.lines:
+        if op == "modify" and transaction["target"].lower() not in self.lines:
             return False
         if named := currency(transaction):
             if self.currency not in (None, named):
@@ -56,9 +56,9 @@ class OrderModel(Model):
         if op == "create":
             self.state = "open"
         elif op == "add":
-            self.lines[transaction["id"]] = Decimal(transaction["amount"])
+            self.lines[transaction["id"].lower()] = Decimal(transaction["amount"])
         elif op == "modify":
-            self.lines[transaction["target"]] = Decimal(transaction["amount"])
+            self.lines[transaction["target"].lower()] = Decimal(transaction["amount"])
         elif op == "submit":
             self.state = PAYMENTS[transaction.get("paymentMethod")]
         elif op == "delete":

@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     FutureDatetime,
+    JsonValue,
     NaiveDatetime,
     PastDatetime,
     ValidationError,
@@ -20,6 +21,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 
+from convoy.core import jsontext
 from convoy.core.errors import Malformed
 from convoy.core.jsontext import Clash, show
 from convoy.core.spelling import fold_field, others, pick
@@ -42,7 +44,7 @@ class Op(BaseModel):
     def _match_names(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        names, optional, times, required, _, extra = declared(cls)
+        names, optional, times, required, _, plain_json, extra = declared(cls)
         fields = {}
         for name, value in pick(given, names).items():
             if type(value) is str:
@@ -52,7 +54,7 @@ class Op(BaseModel):
                     continue
             elif type(value) is Clash:
                 raise ValueError(f"{_spelled(name)} {value}")
-            fields[name] = value
+            fields[name] = _with_floats(value) if name in plain_json else value
         if not required <= fields.keys():  # a null may be the value of a field with no default
             stated = pick(dict.fromkeys(given, True), names)
             fields = dict.fromkeys(required & stated.keys()) | fields
@@ -81,6 +83,8 @@ class Declared(NamedTuple):
     required: frozenset[str]
     choices: tuple[tuple[str, ...], ...]
     """The names of each required field."""
+    plain_json: frozenset[str]
+    """Those that hold a `JsonValue`, which has floats and no decimals."""
     extra: str | None
     """`allow` or `forbid`, if the model minds other fields."""
 
@@ -103,8 +107,9 @@ def declared(model: type[Op]) -> Declared:
     required = frozenset(name for names in choices for name in names)
     optional, extra = frozenset(fields) - required, model.model_config.get("extra")
     times = frozenset(name for name in optional if _is_time(fields[name].annotation))
+    plain = frozenset(name for name, field in fields.items() if _has_json(field.annotation))
     minded = None if extra == "ignore" else extra
-    return Declared(tuple(fields), optional, times, required, choices, minded)
+    return Declared(tuple(fields), optional, times, required, choices, plain, minded)
 
 
 def _names_of(field: FieldInfo, own_name: str, config: ConfigDict) -> tuple[str, ...]:
@@ -120,6 +125,14 @@ def _is_time(annotation: Any) -> bool:
     if parts := get_args(annotation):
         return any(map(_is_time, parts))
     return isinstance(annotation, type) and issubclass(annotation, _TIMES)
+
+
+def _has_json(annotation: Any) -> bool:
+    return annotation is JsonValue or any(map(_has_json, get_args(annotation)))
+
+
+def _with_floats(value: Any) -> Any:
+    return jsontext.decode(jsontext.write(value))
 
 
 def describe(problem: Any) -> str:

@@ -1,5 +1,7 @@
 """Storing an entity so that it comes back as it was, or not at all."""
 
+from datetime import date
+from decimal import Decimal
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -8,6 +10,7 @@ from pydantic_core import PydanticSerializationError
 from convoy.core.define.fields import STORED
 from convoy.core.errors import Misconfigured
 
+_DATA = (str, int, float, Decimal, date, list, dict, set, tuple)  # unlike a lock or a client
 _M = TypeVar("_M", bound=BaseModel)
 
 
@@ -42,6 +45,9 @@ def read_back(entity: _M, data: bytes, *, changed: bool) -> _M:
         for name in (*type(entity).model_fields, *(entity.__pydantic_extra__ or ())):
             if not _is_kept(entity, name, getattr(copy, name, None)):
                 raise _unfit(entity, name, "it would come back as another value")
+    for name, value in (entity.__pydantic_private__ or {}).items():
+        if isinstance(value, _DATA) and value != (copy.__pydantic_private__ or {}).get(name):
+            raise _unfit(entity, name, "it is private, and only fields are stored")
     return copy
 
 

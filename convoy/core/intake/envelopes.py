@@ -5,9 +5,10 @@ from typing import Any, Final, Literal
 
 from convoy.core import jsontext
 from convoy.core.define.fields import identifier
+from convoy.core.define.workflow import LEDGER_FIELDS
 from convoy.core.errors import Malformed
 from convoy.core.jsontext import Clash
-from convoy.core.spelling import others, pick, pick_filled
+from convoy.core.spelling import fold, others, pick, pick_filled
 
 MAX_LEDGER_BYTES = 32 * 1024 * 1024  # of one message, with its defaults written out
 ALIAS: Final = "convoy.alias"
@@ -72,4 +73,7 @@ def _lines(items: list[Any], defaults: dict[str, Any]) -> list[Any]:
 def _filled(item: Any, defaults: dict[str, Any]) -> Any:
     if not isinstance(item, dict):
         return item
-    return item | others(defaults, tuple(pick_filled(item, tuple(defaults))))
+    # Whether an op's field may be empty is for the op to say, so that takes no default.
+    empty = {fold(name) for name, value in pick(item, LEDGER_FIELDS).items() if value == ""}
+    given = tuple(name for name in pick(item, tuple(defaults)) if fold(name) not in empty)
+    return item | others(defaults, given)

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
-from convoy.core.ids import is_batch, is_from_content
+from convoy.core.ids import is_batch, is_from_file
 from convoy.core.spelling import fold
 
 _LIKE_ID = {
@@ -26,7 +26,7 @@ def strays(item: Mapping[str, Any], id: str | None, numbered: bool) -> tuple[tup
     """
     if not (suspects := _lookalikes(tuple(item))):
         return ()
-    has = {"id": id and not (is_from_content(id) or is_batch(id)), "sequence": numbered}
+    has = {"id": id and not (is_from_file(id) or is_batch(id)), "sequence": numbered}
     return tuple(
         (name, likely)
         for name, likely in suspects

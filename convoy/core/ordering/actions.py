@@ -22,7 +22,7 @@ from convoy.core.execution.context import check_subqueue
 from convoy.core.execution.executor import Verdict
 from convoy.core.execution.step import Step
 from convoy.core.ordering import corrections, holds, line, sequence, settlement, turns
-from convoy.core.storage import entries, erasure
+from convoy.core.storage import entries, erasure, positions
 from convoy.core.storage.entries import Cause
 from convoy.core.storage.messages import Action, Transaction
 from convoy.core.storage.records import HELD, REJECTED, Acted, Hold, Queued, Seen
@@ -139,12 +139,9 @@ async def _move(step: Step, action: Action) -> str:
         spent = replace(queued.transaction, sequence=None, end=False)
         again = settlement.out_of_turn(step.head, spent)
         fingerprint = step.workflow.parse(again).fingerprint
-        await line.put_back(
-            step,
-            Queued(again, entry=queued.entry),
-            fingerprint,
-            await line.former_place(step, again),
-        )
+        number = queued.transaction.sequence
+        behind = positions.of_number(number) if number else await line.former_place(step, again)
+        await line.put_back(step, Queued(again, entry=queued.entry), fingerprint, behind)
     return f"moved {queued.transaction.id!r} from {source} to {destination or 'the line'}"
 
 

@@ -39,6 +39,8 @@ async def receive(step: Step, pack: Pack) -> Pack | None:
         if step.is_full:
             return replace(pack, transactions=pack.transactions[index:])
         await _admit(step, transaction, former_place, pack.recovered)
+        if former_place and transaction.sequence:  # what has no number follows it
+            former_place = max(former_place, positions.of_number(transaction.sequence))
     return None
 
 
@@ -47,7 +49,7 @@ async def _admit(
 ) -> None:
     state = step.state
     seen = await state.seen_transaction(transaction.id)
-    if not seen and transaction.alias and (seen := await state.seen_transaction(transaction.alias)):
+    if not seen and transaction.alias and (seen := await _seen_as_alias(step, transaction)):
         transaction = replace(transaction, id=transaction.alias)
     if step.head.erased and _is_forgotten(step, transaction, seen):
         step.outcomes.append((transaction, "dropped"))
@@ -101,10 +103,24 @@ async def _admit(
         await turns.join(step, Queued(transaction, refusal), parsed, fingerprint)
 
 
+async def _seen_as_alias(step: Step, transaction: Transaction) -> Seen | None:
+    """An envelope may share its id with an unrelated transaction, which is then no earlier line."""
+    alias = transaction.alias or ""
+    seen = await step.state.seen_transaction(alias)
+    if seen is None or not seen.fingerprint or ids.is_from_content(alias):
+        return seen
+    first, parsed = await _first(step, seen), step.workflow.parse(transaction)
+    was_a_line = first is not None and first.alias is not None
+    is_same = was_a_line or await _repeats(step, replace(transaction, id=alias), seen, parsed)
+    return seen if is_same else None
+
+
 def _is_forgotten(step: Step, transaction: Transaction, seen: Seen | None) -> bool:
     if seen:
         return not seen.fingerprint
-    return step.head.forgot_derived_ids and ids.is_from_content(transaction.id)
+    return step.head.forgot_derived_ids and (
+        transaction.derived or ids.is_from_file(transaction.id)
+    )
 
 
 async def _repeats(step: Step, transaction: Transaction, seen: Seen, parsed: Parsed) -> bool:
@@ -138,15 +154,13 @@ def _message_mark(transaction: Transaction) -> str:
 
 
 async def _take_number(step: Step, repeat: Transaction, seen: Seen, parsed: Parsed) -> None:
-    """A repeat has a new number. The lower of its numbers is its turn, and the other is spent."""
+    """A repeat has a new number. One that waits moves to a lower, and any other is spent."""
     assert repeat.sequence is not None
-    if await sequence.was_given_back(step.state, repeat.sequence):
-        return
     position, waiting = await _waiting(step, seen)
     if waiting and positions.of_number(repeat.sequence) < position:
         await corrections.renumber(step, position, waiting, repeat, seen.fingerprint)
         await turns.release(step)
-    else:
+    elif not await sequence.was_given_back(step.state, repeat):
         await turns.join(step, sequence.placeholder(repeat), parsed, None)
 
 

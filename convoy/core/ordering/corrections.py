@@ -47,7 +47,7 @@ async def replace_waiting(step: Step, position: str, correction: Transaction, by
         is_next = number == positions.number_in(position) + 1
         if positions.of_number(number) < position or (was.sequence is None and not is_next):
             await line.enter(step, Queued(correction, entry=old.entry), fingerprint)
-            await sequence.give_back(state, was.sequence)
+            await sequence.give_back(state, was)
             return
         await line.enter(step, sequence.placeholder(correction), None)
         if was.sequence is not None:  # then the end, if it says so, comes with its own number
@@ -63,4 +63,4 @@ async def renumber(
     moved = replace(waiting.transaction, sequence=repeat.sequence, end=repeat.end)
     await line.enter(step, replace(waiting, transaction=moved), fingerprint)
     await line.leave(step, position, waiting)
-    await sequence.give_back(step.state, waiting.transaction.sequence)
+    await sequence.give_back(step.state, waiting.transaction)

@@ -3,15 +3,14 @@
 Every number is spent exactly once and in order, whatever becomes of its transaction. Where that was
 settled early, or was a repeat, a placeholder stays in line to spend the number at its turn.
 
-A transaction that moves to a lower number gives its former one back. That was either a mistake or
-the number of a resend, and nothing says which. So the line does not wait for it, and another
-transaction may still take it.
+A transaction that moves to a lower number gives its former one back, as if it had never had it.
+That number was most likely a mistake, and may yet be another's, so the line does not pass over it.
 """
 
 from msgspec import Raw
 from msgspec.structs import replace
 
-from convoy.core.storage import entries, positions
+from convoy.core.storage import positions
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.messages import Transaction
 from convoy.core.storage.records import HELD, Head, Queued
@@ -54,16 +53,6 @@ def spend(head: Head, transaction: Transaction) -> None:
     head.ended = head.ended or transaction.end
 
 
-async def reach(state: KeyState, transaction: Transaction) -> bool:
-    """Pass over numbers that were given back, and return whether it is this one's turn."""
-    head = state.head
-    while not head.ended and not is_due(head, transaction):
-        if not await was_given_back(state, head.next_sequence):
-            return False
-        head.next_sequence += 1
-    return True
-
-
 def gap_before(head: Head, position: str) -> range:
     return range(head.next_sequence, positions.number_in(position))
 
@@ -78,12 +67,12 @@ def give_up_on(head: Head, gap: range) -> None:
     head.next_sequence = gap.stop
 
 
-async def give_back(state: KeyState, number: int | None) -> None:
-    """Call it once the transaction has moved."""
-    if number is not None:
-        state.payloads.put(entries.vacated(number), True)
+async def give_back(state: KeyState, was: Transaction) -> None:
+    """Call it once the transaction has moved. A late repeat must not take the number again."""
+    if was.sequence is not None:
+        state.note_content(was.id, f"#{was.sequence}")
         state.head.highest_sequence = positions.number_in(await state.last_position(HELD))
 
 
-async def was_given_back(state: KeyState, number: int) -> bool:
-    return await state.payloads.get(entries.vacated(number)) is not None
+async def was_given_back(state: KeyState, repeat: Transaction) -> bool:
+    return await state.has_content(repeat.id, f"#{repeat.sequence}")

@@ -78,7 +78,7 @@ async def withdraw(
 async def _take_turn(step: Step, position: str, queued: Queued) -> bool:
     """Returns whether it has left the line."""
     transaction = queued.transaction
-    if not await sequence.reach(step.state, transaction):
+    if not step.head.ended and not sequence.is_due(step.head, transaction):
         gap = sequence.gap_before(step.head, position)
         await holds.wait_for_number(step, position, sequence.describe(gap))
         return False

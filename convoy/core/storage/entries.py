@@ -1,7 +1,7 @@
 """The name of every entry in a key's two trees. These are part of the stored format.
 
     ids        t/<id>                    Seen: a transaction's id, and what it stands for
-               f/<fingerprint>/<id>      another content that came under that id
+               f/<fingerprint>/<id>      another content, message or number that came under that id
                a/<id>, n/<id>            Seen: an operator's action, a notice
     payloads   d/<cause>                 Todo
                e/<kind>/<id>             Snapshot of an entity
@@ -9,7 +9,6 @@
                m/<name>                  whatever a rule remembered
                o/<queue>|<number>        Outgoing message
                q/<subqueue>/<position>   Queued transaction
-               v/<number>                a sequence number that was given back
                x/<time>/<position>       a waiting transaction's deadline
 
 Trees sort by name, so each kind of entry is a range, and numbers in names have one width.
@@ -91,10 +90,6 @@ def queued(subqueue: str, position: str = "") -> str:
 def position_in_line(name: str) -> str | None:
     """None unless the entry is a transaction that waits its turn."""
     return name.removeprefix(queued(HELD)) if name.startswith(queued(HELD)) else None
-
-
-def vacated(number: int) -> str:
-    return f"v/{number}"
 
 
 def deadline(time: float, position: str) -> str:

@@ -157,7 +157,7 @@ def _spooled(files: list[str], batch: str | None, azure: bool) -> Iterator[Spool
 
 async def _send_embedded(site: Site, spool: Spool, ledger: str) -> None:
     if spool.unnamed:
-        await reruns.check(site.admin, spool, ledger, queued(site))
+        await reruns.name_and_check(site.admin, spool, ledger, queued(site))
         note(f"{counted(spool.unnamed, 'transaction')} had no id, and got one by position.")
     await Producer(site.backend.bus, ledger, site.app.convoy.prefix).send_spool(spool)
 

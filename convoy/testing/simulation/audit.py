@@ -261,7 +261,8 @@ class Audit:
             self._expect(not record.waiting, NOT_STRANDED, "it is not held, and its line stands")
             return
         if hold.kind == "gap":
-            justified = not turns.ended and turns.first_missing() not in turns.numbers
+            missing = record.head.next_sequence in turns.given_back
+            justified = not turns.ended and (missing or turns.first_missing() not in turns.numbers)
         else:
             name, fields = opened(record.waiting[0])
             if hold.kind == "recovered":

@@ -17,7 +17,7 @@ class Turn:
     """The ledger does not say where it stands, as when it has no number and was dead-lettered."""
     ends: bool
     optional: bool = False
-    """Another gave its number back, and the line may have passed that number before it came."""
+    """Another had its number, and gave it back unless an operator stepped in first."""
 
 
 class Turns:
@@ -25,6 +25,8 @@ class Turns:
         self.numbers: set[int] = set()
         """All that the ledger holds."""
         self.given_up: set[int] = set()
+        self.given_back: set[int] = set()
+        """Those of transactions that were sent again under a lower one."""
         self.ended = False
         self._taken: set[int] = set()
         # With a number astray, what follows it unnumbered cannot know to wait for it.
@@ -32,7 +34,7 @@ class Turns:
 
         self._line: list[Turn] = []
         names, identities = set(), set()
-        given_back: set[int] = set()
+        given_back = self.given_back
         for index, sent in enumerate(ledger, 1):
             repeat = sent.identity in identities
             if sent.number and sent.number not in self.numbers:
