@@ -9,15 +9,15 @@ from datetime import datetime, timedelta
 from typing import Any, TypeAlias, TypeVar
 
 from convoy.core.define.fields import require_text
-from convoy.core.define.lifecycle import Entity, Reusable, Rule
+from convoy.core.define.lifecycle import E, Entity, Reusable, Rule
 from convoy.core.errors import Misconfigured
 from convoy.core.execution.context import Context
 
 _T = TypeVar("_T")
-Given: TypeAlias = _T | Callable[[Any, Context], _T]
+Given: TypeAlias = _T | Callable[[E, Context], _T]
 
 
-def _value(given: Given[_T], entity: Entity, context: Context) -> _T:
+def _value(given: Given[_T, E], entity: E, context: Context) -> _T:
     return given(entity, context) if callable(given) else given
 
 
@@ -33,7 +33,7 @@ def has_come(moment: datetime, entity: Entity, context: Context) -> bool:
     return context.now >= moment
 
 
-def prompted(*leads_to: str) -> Callable[[Rule], Reusable]:
+def prompted(*leads_to: str) -> Callable[[Rule[E]], Reusable[E]]:
     """Mark a monitor rule that the monitor batch need not run.
 
     Whatever can change its mind must prompt it: a deadline of its own, or another entity's rule
@@ -47,28 +47,30 @@ def go(to: str) -> Reusable:
     return Reusable(lambda entity, context: to, (to,), timed=True)
 
 
-def wait_until(moment: Callable[[Any], datetime | None], then: str) -> Reusable:
+def wait_until(moment: Callable[[E], datetime | None], then: str) -> Reusable[E]:
     """Monitor: move on at a time that the entity gives. None means never."""
 
-    def rule(entity: Entity, context: Context) -> str | None:
+    def rule(entity: E, context: Context) -> str | None:
         when = moment(entity)
         return then if when and has_come(when, entity, context) else None
 
     return Reusable(rule, (then,), timed=True, waits=True)
 
 
-def time_out(after: Given[timedelta], then: str) -> Reusable:
+def time_out(after: Given[timedelta, E], then: str) -> Reusable[E]:
     """Monitor: move on once the entity has been in the state this long."""
     _require_duration(after)
 
-    def rule(entity: Entity, context: Context) -> str | None:
+    def rule(entity: E, context: Context) -> str | None:
         when = entity.entered + _value(after, entity, context)
         return then if has_come(when, entity, context) else None
 
     return Reusable(rule, (then,), timed=True, waits=True)
 
 
-def retry(times: Given[int], every: Given[timedelta], through: str | tuple[str, ...]) -> Reusable:
+def retry(
+    times: Given[int, E], every: Given[timedelta, E], through: str | tuple[str, ...]
+) -> Reusable[E]:
     """Monitor, for an error state: after a wait, go back through a state, up to so many times.
 
     Given several states, it goes back to whichever of them the entity failed in.
@@ -76,7 +78,7 @@ def retry(times: Given[int], every: Given[timedelta], through: str | tuple[str, 
     _require_duration(every)
     ways = (through,) if isinstance(through, str) else through
 
-    async def rule(entity: Entity, context: Context) -> str | None:
+    async def rule(entity: E, context: Context) -> str | None:
         name = f"retries/{type(entity).__name__}/{entity.state}/{entity.id}"
         made = await context.recall(name) or 0
         when = entity.entered + _value(every, entity, context)
@@ -89,19 +91,19 @@ def retry(times: Given[int], every: Given[timedelta], through: str | tuple[str, 
 
 
 def raise_todo(
-    type: Given[str],
-    text: Given[str],
+    type: Given[str, E],
+    text: Given[str, E],
     *,
-    role: Given[str] | None = None,
-    after: Given[timedelta] | None = None,
-) -> Reusable:
+    role: Given[str, E] | None = None,
+    after: Given[timedelta, E] | None = None,
+) -> Reusable[E]:
     """Enter: raise a to-do. With `after` it is a monitor rule, and waits that long first."""
     named = {"type": type, "text": text, "role": "" if role is None else role}
     require_text(**{name: value for name, value in named.items() if not callable(value)})
     if after is not None:
         _require_duration(after)
 
-    async def rule(entity: Entity, context: Context) -> None:
+    async def rule(entity: E, context: Context) -> None:
         if after and not has_come(entity.entered + _value(after, entity, context), entity, context):
             return
         for_role = _value(role, entity, context) if role else None
@@ -112,19 +114,21 @@ def raise_todo(
     return Reusable(rule, timed=True, waits=bool(after))
 
 
-def complete_todos(*, exempt: Given[tuple[str, ...]] = ()) -> Reusable:
+def complete_todos(*, exempt: Given[tuple[str, ...], E] = ()) -> Reusable[E]:
     """Enter or exit: close the entity's to-dos, except those of the exempt types."""
 
-    async def rule(entity: Entity, context: Context) -> None:
+    async def rule(entity: E, context: Context) -> None:
         await context.complete_todos(entity, exempt=_value(exempt, entity, context))
 
     return Reusable(rule, timed=True)
 
 
-def notify_requester(body: Callable[[Any, Context], Any], *, when: Given[bool] = True) -> Reusable:
+def notify_requester(
+    body: Callable[[E, Context], Any], *, when: Given[bool, E] = True
+) -> Reusable[E]:
     """Enter: respond to whoever asked to hear about the entity, if anyone did."""
 
-    async def rule(entity: Entity, context: Context) -> None:
+    async def rule(entity: E, context: Context) -> None:
         if _value(when, entity, context):
             await context.respond(body(entity, context), entity)
 

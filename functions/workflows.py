@@ -2,10 +2,10 @@
 
 import os
 
-from convoy import Convoy
+from convoy import Convoy, Workflow
 from functions.orders import orders
 
-workflows = [orders]
+workflows: list[Workflow] = [orders]
 if os.environ.get("DEVICES_ENABLED", "").strip().lower() == "true":
     from functions.devices import devices
 

@@ -13,7 +13,7 @@ def describe(workflow: Workflow) -> WorkflowView:
         workflow.id_field,
         workflow.per_customer,
         workflow.version,
-        [*map(_lifecycle, workflow.lifecycles)],
+        [*map(_lifecycle, workflow.by_kind.values())],
         operator_ops(workflow),
     )
 

@@ -10,7 +10,9 @@ from functions.devices import completion, ordering, policy
 from functions.devices.records import Activity
 
 
-def error_state(todo_type: str, monitor: Sequence[Rule], enter: Sequence[Rule] = ()) -> State:
+def error_state(
+    todo_type: str, monitor: Sequence[Rule[Activity]], enter: Sequence[Rule[Activity]] = ()
+) -> State[Activity]:
     """It has one to-do while it lasts, and an operator may always discard it."""
     return State(
         enter=[*enter, rules.raise_todo(todo_type, _trouble, role=policy.role)],
@@ -37,7 +39,7 @@ still_wanted = (do.discard_if_expired, ordering.discard_if_overruled)
 still_possible = (do.device_is_eligible, do.head_end_is_capable)
 finish = (rules.complete_todos(), rules.notify_requester(Activity.response))
 
-STATES = {
+STATES: dict[str, State[Activity]] = {
     "pending": State(enter=[do.discard_if_cancelled, do.refuse_if_overtaken, rules.go("validate")]),
     "validate": State(
         enter=[ordering.is_no_duplicate, *still_possible, rules.go("waiting_for_effective_date")],

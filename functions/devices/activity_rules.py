@@ -84,7 +84,7 @@ def time_still_to_come(activity: Activity) -> datetime | None:
 # Communicating
 
 
-def create_outbound(flag: Exchange, *, after: Exchange | None = None) -> Rule:
+def create_outbound(flag: Exchange, *, after: Exchange | None = None) -> Rule[Activity]:
     """For a command that has this exchange, unless its flag is set or that of `after` is not."""
 
     async def rule(activity: Activity, context: Context) -> str | None:

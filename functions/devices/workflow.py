@@ -47,7 +47,7 @@ async def export(view: KeyView) -> dict[str, Any]:
     }
 
 
-devices = Workflow(
+devices = Workflow[Device](
     "devices",
     "deviceId",
     [

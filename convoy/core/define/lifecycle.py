@@ -4,14 +4,24 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final, Generic, Never, Protocol, TypeAlias, cast
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_snake
+from typing_extensions import TypeVar
 
 from convoy.core.errors import Misconfigured
 
-Rule = Callable[[Any, Any], str | Awaitable[str | None] | None]
+if TYPE_CHECKING:
+    from convoy.core.execution.context import Context
+
+# Left out, as in a plain `State`, the kind of entity is `Any`.
+E = TypeVar("E", bound="Entity", default=Any)
+E_co = TypeVar("E_co", bound="Entity", default=Any, covariant=True)
+_E_contra = TypeVar("_E_contra", bound="Entity", contravariant=True)
+
+NextState: TypeAlias = str | Awaitable[str | None] | None
+Rule: TypeAlias = Callable[[E, "Context"], NextState]
 """Takes the entity and the `Context`. Returns the state to move to, `STOP`, or None to go on."""
 
 STOP: Final = "<stop>"
@@ -58,28 +68,28 @@ class Backoff:
 
 
 @dataclass(frozen=True)
-class Reusable:
+class Reusable(Generic[E_co]):
     """A rule that tells its lifecycle where it can lead."""
 
-    rule: Rule
+    rule: Rule[E_co]
     leads_to: tuple[str, ...] = ()
     timed: bool = False
     """It depends on time alone and sets its own deadline, so the monitor batch need not run it."""
     waits: bool = False
     """It counts on being run again, which only a monitor rule is."""
 
-    def __call__(self, entity: Any, context: Any) -> str | Awaitable[str | None] | None:
+    def __call__(self: "Reusable[E]", entity: E, context: "Context") -> NextState:
         return self.rule(entity, context)
 
 
 @dataclass(frozen=True, kw_only=True)
-class State:
+class State(Generic[E_co]):
     to: Sequence[str] = ()
     """Where it can lead, besides where its reusable rules do."""
-    enter: Sequence[Rule] = ()
-    monitor: Sequence[Rule] = ()
+    enter: Sequence[Rule[E_co]] = ()
+    monitor: Sequence[Rule[E_co]] = ()
     """Run on entry, at each poll and deadline, and by the monitor batch."""
-    exit: Sequence[Rule] = ()
+    exit: Sequence[Rule[E_co]] = ()
     deferred: bool = False
     """First run the monitor rules just after the commit that enters the state, not within it."""
     polling: Backoff | None = None
@@ -117,7 +127,23 @@ class State:
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 
-class Lifecycle:
+class _StateFor(Protocol[_E_contra]):
+    """A `State` whose rules can take this entity.
+
+    `State[E]` does not say so, as it is covariant. Were it not, mypy would take a dict of states
+    for one of `object` as soon as one state's rules were written for a base class.
+    """
+
+    @property
+    def enter(self) -> Sequence[Rule[_E_contra]]: ...
+
+
+_States: TypeAlias = Mapping[str, _StateFor[E]] | Callable[[E], Never]
+"""Never a function. But mypy reads an argument that may be one last, so the entity's class alone
+decides `E`, which one state without rules would otherwise turn into `Any`."""
+
+
+class Lifecycle(Generic[E]):
     """The states of one kind of entity, starting in the first. Checked as it is defined.
 
     `migrations[n]` turns the entity's stored fields from workflow version `n - 1` into version
@@ -126,8 +152,8 @@ class Lifecycle:
 
     def __init__(
         self,
-        entity: type[Entity],
-        states: Mapping[str, State],
+        entity: type[E],
+        states: _States[E],
         *,
         kind: str | None = None,
         migrations: Mapping[int, Migration] | None = None,
@@ -135,13 +161,13 @@ class Lifecycle:
     ) -> None:
         self.entity = entity
         self.kind = kind or to_snake(entity.__name__)
-        self.states = dict(states)
+        self.states = dict(cast("Mapping[str, State]", states))
         self.migrations = dict(migrations or {})
         self.renamed = dict(renamed or {})
-        self.targets = {name: state.targets for name, state in states.items()}
+        self.targets = {name: state.targets for name, state in self.states.items()}
         if problem := next(iter(self._problems()), None):
             raise Misconfigured(f"The lifecycle of {self.kind} {problem}")
-        self.initial = next(iter(states))
+        self.initial = next(iter(self.states))
 
     def _problems(self) -> Iterable[str]:
         if not self.states:

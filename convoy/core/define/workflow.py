@@ -2,18 +2,18 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import localcontext
-from typing import Any, Final, Literal, NamedTuple, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, Final, Generic, Literal, NamedTuple, TypeVar, get_type_hints
 
 import msgspec
 
 from convoy.core import jsontext
 from convoy.core.define import content, round_trip
 from convoy.core.define.fields import EXACT, is_text
-from convoy.core.define.lifecycle import Backoff, Entity, Lifecycle
+from convoy.core.define.lifecycle import Backoff, E_co, Entity, Lifecycle, NextState
 from convoy.core.define.op import Op, declared
 from convoy.core.errors import Malformed, Misconfigured
 from convoy.core.jsontext import show
@@ -21,10 +21,14 @@ from convoy.core.spelling import fold, others
 from convoy.core.storage.messages import Transaction
 from convoy.core.storage.records import Snapshot
 
+if TYPE_CHECKING:
+    from convoy.core.execution.context import Context
+    from convoy.core.execution.view import KeyView
+
 NEW: Final = "<new>"
 """In an op's `when`: the key's main entity does not exist yet, and the op starts it."""
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+_N = TypeVar("_N", bound=NextState)
 _O = TypeVar("_O", bound=Op)
 _NAME = re.compile(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?")
 LEDGER_FIELDS: Final = (
@@ -55,14 +59,18 @@ class Parsed(msgspec.Struct, frozen=True):
 
 
 @dataclass(eq=False)
-class Workflow:
-    """One kind of key, such as orders: its queue, its entities' lifecycles, and its ops."""
+class Workflow(Generic[E_co]):
+    """One kind of key, such as orders: its queue, its entities' lifecycles, and its ops.
+
+    It is generic in its main entity. To mypy, a list of several kinds of lifecycle is one of
+    `object`, with no first item, so such a workflow names its own: `Workflow[Room](...)`.
+    """
 
     name: str
     """Also the name of its queue."""
     id_field: str
     """The ledger field that holds the key's ID."""
-    lifecycles: Sequence[Lifecycle]
+    lifecycles: Sequence[Lifecycle[E_co]] | list[object] | tuple[object, ...]
     """The first is that of the key's main entity, which ops receive."""
     per_customer: bool = True
     version: int = 1
@@ -74,7 +82,7 @@ class Workflow:
     on_reject: Literal["continue", "hold"] = "continue"
     role: str = "operations"
     """Who gets the engine's own to-dos."""
-    export: Callable[..., Any] | None = None
+    export: Callable[["KeyView"], Awaitable[Mapping[str, Any]]] | None = None
     """`async (view: KeyView) -> dict`: a key's line in `convoy export`."""
     ops: dict[str, OpDefinition] = field(default_factory=dict, init=False)
 
@@ -84,19 +92,20 @@ class Workflow:
                 f"{self.name!r} cannot name a workflow and its queue: use up to 40 lower-case"
                 " letters, digits and hyphens, and not 'ledger'"
             )
-        self.by_kind = {lifecycle.kind: lifecycle for lifecycle in self.lifecycles}
-        self.by_entity = {lifecycle.entity: lifecycle for lifecycle in self.lifecycles}
+        lifecycles = [it for it in self.lifecycles if isinstance(it, Lifecycle)]
+        self.by_kind: dict[str, Lifecycle] = {it.kind: it for it in lifecycles}
+        self.by_entity: dict[type[Entity], Lifecycle] = {it.entity: it for it in lifecycles}
         if not 0 < len(self.lifecycles) == len(self.by_kind) == len(self.by_entity):
             raise Misconfigured(f"{self.name} needs one lifecycle for each kind of entity")
         if problem := next(self._problems(), None):
             raise Misconfigured(f"The {problem}, in the workflow {self.name}")
-        for lifecycle in self.lifecycles:
+        for lifecycle in lifecycles:
             if not all(1 < version <= self.version for version in lifecycle.migrations):
                 raise Misconfigured(
                     f"Migrations of {lifecycle.kind} are named for the version that they lead"
                     f" to, from 2 up to the workflow's, which is {self.version}"
                 )
-        self.main = self.lifecycles[0]
+        self.main: Lifecycle = lifecycles[0]
 
     def _problems(self) -> Iterator[str]:
         # A key may well be a customer, so `customerId` is free to be its ID.
@@ -121,7 +130,7 @@ class Workflow:
 
     def op(
         self, *, when: str | Collection[str], name: str | None = None, operator: bool = False
-    ) -> Callable[[_F], _F]:
+    ) -> Callable[[Callable[[E_co, _O, "Context"], _N]], Callable[..., _N]]:
         """Register `rule(entity, op, context)` for the op of the same name.
 
         The second parameter's annotation declares the op's fields. In a state outside `when`,
@@ -130,7 +139,7 @@ class Workflow:
         """
         states = (when,) if isinstance(when, str) else tuple(when)
 
-        def register(rule: _F) -> _F:
+        def register(rule: Callable[..., _N]) -> Callable[..., _N]:
             op_name = name or rule.__name__
             parameters = list(inspect.signature(rule).parameters)
             if len(parameters) != 3:
@@ -194,7 +203,7 @@ class Workflow:
                     if version > snapshot.version:
                         fields = lifecycle.migrations[version](fields)
             data = jsontext.encode(fields)
-        entity = round_trip.read(lifecycle.entity, data)
+        entity: Entity = round_trip.read(lifecycle.entity, data)
         if renamed := lifecycle.renamed:
             fields = vars(entity)
             for name in ("state", "previous"):

@@ -78,6 +78,6 @@ async def diagram(workflow: AnyWorkflow = None) -> None:
     diagrams = [
         f"## {chosen.name}: {lifecycle.kind}\n\n```mermaid\n{lifecycle.mermaid()}\n```"
         for chosen in workflows
-        for lifecycle in chosen.lifecycles
+        for lifecycle in chosen.by_kind.values()
     ]
     print("\n\n".join(diagrams))
