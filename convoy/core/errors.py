@@ -1,5 +1,10 @@
 """Every error that Convoy raises or understands. `convoy.errors` has those that are public."""
 
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+_LONGEST_WAIT_SECONDS = 366 * 24 * 60 * 60
+
 
 class ConvoyError(Exception):
     """The root of Convoy's errors. The text is fit to show and never holds a secret."""
@@ -10,7 +15,36 @@ class Reject(ConvoyError):
 
 
 class NotYet(ConvoyError):
-    """Raised by a rule to be asked again later. It spends no attempt."""
+    """Raised by a rule to be asked again later. It spends no attempt.
+
+    With `after`, which is seconds, a `timedelta` or a moment, it is asked no sooner than that.
+    """
+
+    after: float | datetime | None = None
+
+    def __init__(self, *reason: object, after: float | timedelta | datetime | None = None) -> None:
+        super().__init__(*reason)
+        match after:
+            case None:
+                pass
+            case timedelta():
+                self.after = after.total_seconds()
+            case datetime() if after.utcoffset() is not None:
+                self.after = after
+            case int() | float() | Decimal() if after == after:  # which NaN is not
+                self.after = float(after)
+            case _:
+                raise Misconfigured(
+                    "NotYet's `after` must be seconds, a timedelta or a datetime with a time zone,"
+                    f" not {after!r}"
+                )
+
+    def seconds_from(self, now: float) -> float | None:
+        """How long to wait, if it says: from nothing to a year."""
+        if self.after is None:
+            return None
+        seconds = self.after.timestamp() - now if isinstance(self.after, datetime) else self.after
+        return min(max(seconds, 0), _LONGEST_WAIT_SECONDS)
 
 
 class Malformed(ConvoyError):
@@ -52,3 +86,10 @@ class Damaged(ConvoyError):
 
 class Unreachable(ConvoyError):
     """An outside HTTP service gave no answer. It may have acted on the request all the same."""
+
+
+class SteppedBack(NotYet, Unreachable):
+    """A call was not made, as its host has stalled and enough calls wait on it already.
+
+    Left to rise, it is a "not yet". To a rule that handles failed calls, it is one more of those.
+    """

@@ -53,4 +53,4 @@ class LocalHttp:
             raise Unreachable(
                 f"{method} to {OWN_ADDRESS} failed: no answer within {timeout:g} s."
             ) from None
-        return HttpReply(response.status_code, response.get_body())
+        return HttpReply(response.status_code, response.get_body(), response.headers)

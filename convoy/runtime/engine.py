@@ -16,6 +16,7 @@ from convoy.core.settings import Settings
 from convoy.core.storage.messages import AnyRequest, Pack, decode_request
 from convoy.ports import Backend
 from convoy.runtime import telemetry
+from convoy.runtime.bulkheads import with_bulkheads
 from convoy.runtime.consumer import Consumer
 from convoy.runtime.forwarder import Forwarder
 from convoy.runtime.monitor import Monitor
@@ -36,7 +37,7 @@ class Engine:
     """The parts of one instance, put together. Operators go through `Admin`, and not here."""
 
     def __init__(self, workflows: Sequence[Workflow], backend: Backend, prefix: str = "") -> None:
-        outside = backend
+        outside = backend = with_bulkheads(backend)
         self.backend = backend = with_prefix(backend, prefix)
         self.workflows = {workflow.name: workflow for workflow in workflows}
         own_queues = {prefix + name for name in (LEDGER_QUEUE, *self.workflows)}

@@ -57,7 +57,7 @@ class WebClient:
                     if len(body) > MAX_REPLY_BYTES:
                         break
                 else:
-                    return HttpReply(response.status, bytes(body))
+                    return HttpReply(response.status, bytes(body), response.headers)
             reason = f"its reply is over {MAX_REPLY_BYTES:,} bytes"
         except TimeoutError:
             reason = f"no answer within {timeout:g} s"
@@ -67,7 +67,7 @@ class WebClient:
             reason = f"the connection failed ({type(error).__name__})"  # its text quotes the URL
         except ValueError:
             reason = "its method, URL or a header holds a character that HTTP forbids"
-        raise Unreachable(f"{method} to {_origin(url)} failed: {reason}.")
+        raise Unreachable(f"{method} to {origin(url)} failed: {reason}.")
 
     async def close(self) -> None:
         session, self._session = self._session, None
@@ -75,7 +75,7 @@ class WebClient:
             await session.close()
 
 
-def _origin(url: str) -> str:
+def origin(url: str) -> str:
     """Scheme, host and port. Any other part of a URL may be a secret, even its path."""
     try:
         parts = urlsplit(url)

@@ -57,7 +57,7 @@ async def test_amounts_make_the_round_trip_exactly_whatever_the_status(client, p
     sent = {"amount": Decimal("12345678901234567890.10")}
     url = f"http://127.0.0.1:{port}/echo"
     reply = await client.request("POST", url, json=sent, headers={"Status": "503"})
-    assert reply == (503, b'{"amount":12345678901234567890.10}')
+    assert (reply.status, reply.body) == (503, b'{"amount":12345678901234567890.10}')
     assert reply.json() == sent
 
 

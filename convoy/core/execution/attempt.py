@@ -56,7 +56,7 @@ def _verdict_on(error: BaseException, step: Step) -> Verdict:
         case Reject():
             return Verdict("rejected", reason)
         case NotYet():
-            return Verdict("not_yet", reason)
+            return Verdict("not_yet", reason, after=error.seconds_from(step.clock()))
         case NoSuchMove():
             return Verdict("hopeless", reason)
     return Verdict("failed", reason)

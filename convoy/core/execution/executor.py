@@ -25,6 +25,8 @@ class Verdict(Struct, frozen=True):
     reason: str = ""
     subqueue: str | None = None
     """Where the rule that accepted the transaction parked it."""
+    after: float | None = None
+    """The seconds that a "not yet" asked for."""
 
 
 class Executor(Protocol):

@@ -1,19 +1,25 @@
 """Deferred requests, polls and deadlines: running the monitor rules that are due."""
 
 from collections.abc import Callable
+from typing import Any
 
 from msgspec.structs import replace
 
 from convoy.core.define.lifecycle import Backoff
+from convoy.core.errors import SteppedBack
 from convoy.core.execution.attempt import attempt
 from convoy.core.execution.context import Context
+from convoy.core.execution.executor import Verdict
 from convoy.core.execution.machine import Machine
+from convoy.core.execution.retries import next_try
 from convoy.core.execution.step import Step
-from convoy.core.storage.entries import Cause, kind_and_id
+from convoy.core.http import Http, HttpReply
+from convoy.core.storage.entries import Cause, history, kind_and_id
 from convoy.core.storage.records import HELD, Polled, Watch
 
 _PROMPT_RERUNS = 3
 _RERUN = Backoff()
+_WORKER_STOPPED = Verdict("failed", "the worker stopped while they ran")
 
 
 async def run_due(
@@ -31,19 +37,19 @@ async def run_due(
         due = watch.due is not None and watch.due <= now
         swept = watch.poll_at is None and (thorough or (batch and watch.batch))
         if not due and not swept:
-            continue
-        if name in touched or not step.has_room:
+            await _raise_todo_if_due(step, name)
+        elif name in touched or not step.has_room:
             if not due and (later := step.head.live.get(name)):
                 step.state.set_watch(name, replace(later, poll_at=now))
         elif step.suspect:
-            await _retry_later(step, name, watch, "the worker stopped while they ran")
+            await _retry_later(step, name, watch, _WORKER_STOPPED)
         else:
             machine = new_machine()
             verdict = await attempt(step, machine, _run(step, machine, name, watch))
             if verdict.kind == "accepted":
                 touched.update(machine.saved)
             else:
-                await _retry_later(step, name, watch, verdict.reason)
+                await _retry_later(step, name, watch, verdict)
 
 
 def prompt_all(step: Step) -> None:
@@ -62,13 +68,35 @@ async def _run(step: Step, machine: Machine, name: str, watch: Watch) -> None:
         # Polling that has run out ends quietly: the monitor batch takes over.
         delay = polling.delay(polls) if polling and polls <= polling.attempts else None
         watch = replace(watch, polls=polls, poll_at=delay and machine.time + delay)
-        step.state.record(Polled(machine.time, kind, id))
+        if not watch.snoozes:  # or the history has this poll already
+            step.state.record(Polled(machine.time, kind, id))
         step.polls += 1
-    step.state.set_watch(name, replace(watch, failures=0))
+    step.state.set_watch(name, replace(watch, failures=0, snoozes=0, todo_at=None, entry=None))
     await step.state.close_todo(Cause.monitor(name))
-    await machine.monitor(entity, Context(machine, step.environment, step.state.count(HELD) > 0))
+    http = _Observed(step.environment.http)
+    environment = step.environment._replace(http=http)
+    await machine.monitor(entity, Context(machine, environment, step.state.count(HELD) > 0))
     if (after := machine.watch(entity)) and not machine.has_moved(entity):
+        if http.stepped_back and after.poll_at is None:
+            # The rules caught it. Each batch comes in the same order, and might never let them in.
+            snoozes = watch.snoozes + 1
+            after = replace(after, poll_at=next_try(step, snoozes), snoozes=snoozes)
         step.state.set_watch(name, _paced(after, machine.time))
+
+
+class _Observed:
+    """One run's calls. It sees one step back even if the rules catch that."""
+
+    def __init__(self, http: Http) -> None:
+        self._http = http
+        self.stepped_back = False
+
+    async def request(self, method: str, url: str, **options: Any) -> HttpReply:
+        try:
+            return await self._http.request(method, url, **options)
+        except SteppedBack:
+            self.stepped_back = True
+            raise
 
 
 def _paced(watch: Watch, now: float) -> Watch:
@@ -90,17 +118,48 @@ def _paced(watch: Watch, now: float) -> Watch:
     return replace(watch, poll_at=poll_at, deadline=deadline)
 
 
-async def _retry_later(step: Step, name: str, watch: Watch, reason: str) -> None:
-    """A failure spends no poll. Once the retries run out, each monitor batch tries again."""
-    now, retry, failures = step.clock(), step.workflow.retry, watch.failures + 1
-    kind, id = kind_and_id(name)
-    retrying = failures <= retry.attempts
-    poll_at = now + retry.delay(failures) if retrying else None
+async def _retry_later(step: Step, name: str, watch: Watch, verdict: Verdict) -> None:
+    """This spends no poll. Once failures have used up the retries, each monitor batch tries again.
+
+    A "not yet" is no failure. It can go on without end, so the history has it only when it is news.
+    """
+    now, failures, snoozes = step.clock(), watch.failures, watch.snoozes
+    if verdict.kind == "not_yet":
+        snoozes += 1
+        poll_at: float | None = next_try(step, snoozes, verdict.after)
+        news = verdict.reason != await _last_reason(step, watch)
+    else:
+        failures += 1
+        news = failures <= step.workflow.retry.attempts
+        poll_at = next_try(step, failures) if news else None
+    polled = Polled(now, *kind_and_id(name), verdict.reason)
+    entry = step.state.record(polled) if news else watch.entry
+    todo_at = watch.todo_at if watch.entry else now + step.workflow.todo_after.total_seconds()
     deadline = watch.deadline if watch.deadline and watch.deadline > now else None
-    step.state.set_watch(name, Watch(poll_at, watch.polls, deadline, failures, batch=True))
-    if retrying:
-        step.state.record(Polled(now, kind, id, reason))
-    waited = sum(map(retry.delay, range(1, min(failures, retry.attempts))))
-    if not retrying or waited >= step.workflow.todo_after.total_seconds():
-        text = f"The monitor rules of {kind} {id!r} keep failing: {reason}"
-        await step.todo(Cause.monitor(name), "monitor_failed", text)
+    watch = Watch(
+        poll_at, watch.polls, deadline, failures, batch=True,
+        snoozes=snoozes, todo_at=todo_at, entry=entry,
+    )  # fmt: skip
+    step.state.set_watch(name, watch)
+    if poll_at is None or todo_at is None or todo_at <= now:
+        await _raise_todo(step, name, verdict.reason)
+
+
+async def _raise_todo_if_due(step: Step, name: str) -> None:
+    """It does not wait for the next try, which may be a day away."""
+    watch = step.head.live.get(name)
+    if watch and watch.todo_at is not None and watch.todo_at <= step.clock() and step.has_room:
+        await _raise_todo(step, name, await _last_reason(step, watch) or "see the history")
+
+
+async def _raise_todo(step: Step, name: str, reason: str) -> None:
+    watch, (kind, id) = step.head.live[name], kind_and_id(name)
+    trouble = "keep failing" if watch.failures else "keep having to wait"
+    text = f"The monitor rules of {kind} {id!r} {trouble}: {reason}"
+    await step.todo(Cause.monitor(name), "monitor_failed", text)
+    step.state.set_watch(name, replace(watch, todo_at=None))
+
+
+async def _last_reason(step: Step, watch: Watch) -> str | None:
+    entry = await step.state.entry(history(watch.entry)) if watch.entry else None
+    return entry.error if isinstance(entry, Polled) else None

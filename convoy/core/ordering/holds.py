@@ -18,6 +18,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from convoy.core.execution.executor import Verdict
+from convoy.core.execution.retries import next_try
 from convoy.core.execution.step import Step
 from convoy.core.storage.entries import Cause
 from convoy.core.storage.messages import Transaction
@@ -75,7 +76,9 @@ def _after(step: Step, event: Event, position: str, id: str | None, reason: str)
     kind, hold = _kind_after(step, event), step.head.hold
     assert kind is not None
     if hold and event is not Event.PAGE_LOST:
-        return replace(hold, kind=kind, position=position, reason=reason, retry_at=None)
+        return replace(
+            hold, kind=kind, position=position, reason=reason, retry_at=None, timed=False
+        )
     return Hold(kind, str(step.state.next_number()), position, id, reason, step.clock())
 
 
@@ -98,7 +101,8 @@ async def block(step: Step, position: str, transaction: Transaction, verdict: Ve
     if verdict.kind == "not_yet":
         hold = _after(step, Event.NOT_YET, *about)
         snoozes = hold.snoozes + 1
-        hold = replace(hold, snoozes=snoozes, retry_at=step.clock() + retry.delay(snoozes))
+        retry_at = next_try(step, snoozes, verdict.after)
+        hold = replace(hold, snoozes=snoozes, retry_at=retry_at, timed=bool(verdict.after))
     elif verdict.kind == "failed" and failures < retry.attempts:
         hold = _failed(step, *about)
     else:
@@ -111,8 +115,7 @@ async def block(step: Step, position: str, transaction: Transaction, verdict: Ve
 def _failed(step: Step, position: str, id: str, reason: str) -> Hold:
     hold = _after(step, Event.FAILED, position, id, reason)
     failures = hold.attempts + 1
-    retry_at = step.clock() + step.workflow.retry.delay(failures)
-    return replace(hold, attempts=failures, retry_at=retry_at)
+    return replace(hold, attempts=failures, retry_at=next_try(step, failures))
 
 
 def presume_failure(step: Step, position: str, id: str, reason: str) -> str:
@@ -143,7 +146,7 @@ async def wait_for_operator(step: Step, position: str, id: str, reason: str) -> 
 def hasten(step: Step) -> None:
     """A rule that said "not yet" may have been waiting for what an operator has just done."""
     hold = step.head.hold
-    if hold and hold.snoozes and hold.retry_at:
+    if hold and hold.snoozes and hold.retry_at and not hold.timed:
         step.head.hold = replace(hold, retry_at=step.clock())
 
 

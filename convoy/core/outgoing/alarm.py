@@ -18,7 +18,7 @@ def next_due(state: KeyState, now: float, rules_from: float, todo_after: float) 
     head, hold = state.head, state.head.hold
     if state.is_damaged:
         return None
-    of_rules = [watch.due for watch in head.live.values()]
+    of_rules = [at for watch in head.live.values() for at in (watch.due, watch.todo_at)]
     if hold:
         of_rules.append(hold.retry_at)
     elif HELD in head.subqueues:

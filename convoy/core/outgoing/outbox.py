@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Raw
 from msgspec.structs import replace
 
-from convoy.core import jsontext
+from convoy.core import jitter, jsontext
 from convoy.core.define.lifecycle import Backoff
 from convoy.core.errors import TooLarge
 from convoy.core.keys import digest
@@ -86,6 +86,7 @@ def note_failure(state: KeyState, queue: str, now: float) -> float:
     """Returns since when the queue has been failing."""
     head, unsent = state.head, state.head.outbox[queue]
     failures, since = unsent.failures + 1, unsent.failing_since or now
-    unsent = Unsent(unsent.count, now + _RESEND.delay(failures), failures, since)
+    retry_at = now + jitter.shorten(_RESEND.delay(failures), head.key, failures)
+    unsent = Unsent(unsent.count, retry_at, failures, since)
     head.outbox = changed(head.outbox, queue, unsent)
     return since

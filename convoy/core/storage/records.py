@@ -55,6 +55,8 @@ class Hold(Record, frozen=True):
     malformed: bool = False
     flagged: bool = False
     """Whether its to-do is open."""
+    timed: bool = False
+    """Whether its rule said how long to wait, so that only an operator's retry may come sooner."""
 
 
 class Watch(Record, frozen=True):
@@ -70,6 +72,12 @@ class Watch(Record, frozen=True):
     """How many runs in a row have asked for the next at once, with nothing gained."""
     behind: float = 0
     """How far in the past the last run set its deadline."""
+    snoozes: int = 0
+    """Times that its rules said "not yet", since they last got through."""
+    todo_at: float | None = None
+    """When they will have failed or waited long enough for a to-do. None once it is open."""
+    entry: int | None = None
+    """The history entry that says why they last did not get through."""
 
     @property
     def due(self) -> float | None:
