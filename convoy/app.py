@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, Unpack
 from weakref import WeakKeyDictionary
 
 import azure.functions as func
@@ -15,14 +15,17 @@ from convoy.azure import DEFAULT_CONNECTION, connect
 from convoy.azure.host_check import require_fit_host
 from convoy.azure.host_json import HostJson, folder_of_app
 from convoy.azure.triggers import add_triggers
+from convoy.core.define.handler import Handler, HandlerOptions
 from convoy.core.define.workflow import Workflow
 from convoy.core.errors import Misconfigured
+from convoy.core.execution.context import Context
 from convoy.core.intake.ledger import LEDGER_QUEUE
 from convoy.ports import Backend, current_backend
 from convoy.runtime.admin import Admin
 from convoy.runtime.deadline import Allowance
 from convoy.runtime.engine import Engine
 
+_F = TypeVar("_F", bound=Callable[[Any, Context], object])
 _PREFIX = re.compile(r"([a-z0-9][a-z0-9._-]{0,49})?")
 
 owners: WeakKeyDictionary[Callable[..., Any], "Convoy"] = WeakKeyDictionary()
@@ -55,8 +58,30 @@ class Convoy:
             )
         if not re.fullmatch(r"[\w.-]+", connection, re.ASCII):  # not shown: it may be a secret
             raise Misconfigured("`connection` takes the name of a setting, and not its value")
+        self._has_blueprint = False
         self.prefix = prefix
         self.connection = connection
+
+    def handler(
+        self, name: str, key: str = "key", **options: Unpack[HandlerOptions]
+    ) -> Callable[[_F], _F]:
+        """Have `function(body, context)` called for each transaction of a key, in order.
+
+        `key` is the ledger field that holds the key's ID. The body is a dict, or is validated by
+        the model that annotates it. A plain `def` runs in a thread.
+        """
+
+        def register(function: _F) -> _F:
+            if name in self.workflows:
+                raise Misconfigured(f"There is already a workflow or a handler called {name!r}")
+            if self._has_blueprint:
+                raise Misconfigured(f"{name} would get no trigger: define it before `blueprint()`")
+            self.workflows[name] = Handler(name, key, function, **options)
+            return function
+
+        if not isinstance(name, str):
+            raise Misconfigured('A handler needs a name, as in @convoy.handler("erp")')
+        return register
 
     @property
     def queues(self) -> tuple[str, ...]:
@@ -77,11 +102,11 @@ class Convoy:
         from convoy.azure.http_triggers import add_http_triggers  # the API imports this module
 
         if not self.workflows:
-            raise Misconfigured("Convoy needs at least one workflow")
+            raise Misconfigured("Convoy needs at least one workflow or handler")
         root = root or folder_of_app(Path(sys._getframe(1).f_code.co_filename))
         host = HostJson.read(root, os.environ)
         require_fit_host(host, self.rule_seconds)
-        blueprint = func.Blueprint()
+        blueprint, self._has_blueprint = func.Blueprint(), True
         add_triggers(blueprint, self, Allowance.within(host.function_timeout, self.rule_seconds))
         add_http_triggers(blueprint, self)
         alone = func.FunctionApp()  # a blueprint does not list its functions

@@ -5,9 +5,10 @@ from decimal import localcontext
 from convoy.core.define.fields import EXACT
 from convoy.core.execution import versions
 from convoy.core.execution.environment import Environment
+from convoy.core.execution.handler_executor import HandlerExecutor
 from convoy.core.execution.lifecycle_executor import LifecycleExecutor
-from convoy.core.execution.step import Resume, Step
-from convoy.core.ordering import actions, arrival, turns
+from convoy.core.execution.step import Checkpoints, Resume, Step
+from convoy.core.ordering import actions, arrival, retention, turns
 from convoy.core.outgoing import alarm, index, outbox
 from convoy.core.outgoing.outbox import Flushed
 from convoy.core.storage import entries, erasure
@@ -20,15 +21,22 @@ Input = AnyRequest | Resume | Flushed
 
 
 def begin(
-    state: KeyState, environment: Environment, started: float, *, paused: bool, suspect: bool
+    state: KeyState,
+    environment: Environment,
+    checkpoints: Checkpoints,
+    started: float,
+    *,
+    paused: bool,
+    suspect: bool,
 ) -> Step:
     state.begin_commit()
-    return Step(state, environment, LifecycleExecutor, started, paused=paused, suspect=suspect)
+    executor = LifecycleExecutor if environment.workflow.lifecycles else HandlerExecutor
+    return Step(state, environment, executor, checkpoints, started, paused=paused, suspect=suspect)
 
 
 async def decide(step: Step, input: Input) -> Input | None:
     """Change `step.state`. Returns what to decide next, once this is committed."""
-    rest = None
+    rest: Input | None = None
     with localcontext(EXACT):
         match input:
             case Pack():
@@ -37,7 +45,7 @@ async def decide(step: Step, input: Input) -> Input | None:
                 alarm.fire(step.state, input.token, step.clock())
                 await step.executor.run_due()
             case Sweep(reason="finished"):
-                _retire(step)
+                rest = input if await retention.apply(step) else None
             case Sweep():
                 await step.executor.run_due(batch=True, thorough=input.row is None)
             case Action():
@@ -61,13 +69,7 @@ def plan(step: Step, *, swept: bool = False) -> None:
     state, now, todo_after = step.state, step.clock(), step.workflow.todo_after.total_seconds()
     due = alarm.next_due(state, now, versions.rules_resume_at(step, now), todo_after)
     alarm.set_for(state, due, now, swept=swept)
-    index.plan(state, due, now, swept=swept, retains=bool(step.settings.retention_days))
-
-
-def _retire(step: Step) -> None:
-    keep, finished = step.settings.retention_seconds, index.finished_at(step.head)
-    if keep and finished and int(finished) + keep <= step.clock():
-        erasure.drop_payloads(step.state, step.clock())
+    index.plan(state, due, now, swept=swept, kept_since=retention.kept_since(step))
 
 
 async def _notify(step: Step, notice: Notice) -> None:

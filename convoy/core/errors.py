@@ -55,6 +55,10 @@ class Misconfigured(ConvoyError):
     """A setting, a queue or a workflow definition is wrong. The text names the fix."""
 
 
+class Hopeless(Misconfigured):
+    """A rule is wrong in a way that trying again cannot mend, so its transaction is poison."""
+
+
 class TooLarge(ConvoyError):
     """A message, row or commit exceeds the service's limits. Trying again cannot help."""
 
@@ -69,6 +73,10 @@ class Unavailable(Interrupted):
 
 class Conflict(Interrupted):
     """A row is not as it was read. After a retried call, the other writer may be this one."""
+
+
+class Overruled(Interrupted):
+    """This invocation may have lost its lock, so it must give its message back at once."""
 
 
 class NewerFormat(Interrupted):

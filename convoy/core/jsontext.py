@@ -41,6 +41,10 @@ def reader(kind: Any) -> Reader[Any]:
     return msgspec.json.Decoder(kind).decode
 
 
+def reader_of_numbers(fraction: Callable[[str], Any]) -> Reader[Any]:
+    return msgspec.json.Decoder(float_hook=fraction).decode
+
+
 # Others'
 
 

@@ -5,13 +5,16 @@ Use `run(main())`, or `asyncio.Runner(loop_factory=VirtualLoop)`, and give the e
 
 import asyncio
 import selectors
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from typing import Any, Final, TypeVar
 
 EPOCH: Final = 1_767_225_600.0
 """Where virtual time starts: 1 January 2026, UTC."""
 
 _TURNS_BETWEEN_POLLS: Final = 64
+_THREAD_SECONDS: Final = 10  # past this, it may be waiting for the loop
+_threads = ThreadPoolExecutor()
 
 T = TypeVar("T")
 
@@ -31,7 +34,7 @@ class _JumpingSelector(selectors.DefaultSelector):
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
-    """Time does not wait for threads or sockets, so code that runs here should use neither."""
+    """Time does not wait for sockets, so code that runs here should use none."""
 
     def __init__(self) -> None:
         self._jumping = _JumpingSelector()
@@ -42,6 +45,14 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def time(self) -> float:
         return self._jumping.now
+
+    def run_in_executor(  # type: ignore[override]
+        self, executor: Executor | None, function: Callable[..., T], *args: Any
+    ) -> asyncio.Future[T]:
+        """Stand still while the thread runs, so that it takes no time and a run is repeatable."""
+        running = (executor or _threads).submit(function, *args)
+        wait([running], _THREAD_SECONDS)
+        return asyncio.wrap_future(running, loop=self)
 
     def clock(self) -> float:
         """A `Clock` that also works while the loop is stopped."""

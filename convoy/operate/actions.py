@@ -166,7 +166,7 @@ class Actions:
 def fit_to_send(admin: Admin, key: Key, kind: ActionKind, fields: Any, id: str) -> Transaction:
     """The transaction that an operator wrote, if it is well formed and meant for this key."""
     reader = admin.ledger
-    transaction = reader.correction(fields, id, admin.clock())
+    transaction = reader.correction(key, fields, id, admin.clock())
     reader.check_meant_for(key, fields)
     if flaw := admin.workflows[key.workflow].parse(transaction, operator=kind == "apply").flaw:
         raise Malformed(f"the transaction is malformed: {flaw}")

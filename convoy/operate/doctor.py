@@ -125,7 +125,7 @@ async def _obstacle(state: KeyState, workflow: Workflow) -> str | None:
             f"version {head.workflow_version} of the workflow wrote it, and this is version"
             f" {workflow.version}; deploy the later one"
         )
-    for name in dict.fromkeys([entries.entity(workflow.main.kind, head.key.id), *head.live]):
+    for name in dict.fromkeys([*workflow.main_entity(head.key.id), *head.live]):
         kind, _ = entries.kind_and_id(name)
         if kind not in workflow.by_kind:
             return f"it has an unfinished {kind}, for which there is no lifecycle; put that back"

@@ -7,11 +7,21 @@ from typing import Any
 from convoy.core import jsontext
 from convoy.core.define.lifecycle import Entity
 from convoy.core.errors import Conflict
-from convoy.core.execution.view import KeyView
+from convoy.core.execution.view import KeyView, standing
 from convoy.core.keys import Key
 from convoy.core.storage import entries
 from convoy.core.storage.key_state import KeyState
-from convoy.core.storage.records import HELD, REJECTED, Acted, Blocked, Entry, Judged, Moved, Polled
+from convoy.core.storage.records import (
+    HELD,
+    REJECTED,
+    Acted,
+    Blocked,
+    Entry,
+    Judged,
+    Moved,
+    Polled,
+    Stepped,
+)
 from convoy.operate.catalogue import operator_ops
 from convoy.operate.lookup import heads, refuse_blanks, stored, workflow_named
 from convoy.operate.overview import todo_view
@@ -41,15 +51,15 @@ class Keys:
     async def show(self, key: Key) -> KeyDetail:
         """A key's state, what blocks it, and the first few of all that waits in it."""
         state, workflow = await stored(self._admin, key), self._admin.workflows[key.workflow]
-        head, hold, main = state.head, state.head.hold, entries.entity(workflow.main.kind, key.id)
+        head, hold, main = state.head, state.head.hold, workflow.main_entity(key.id)
         moves = [entry for _, entry in await state.history_before(None) if isinstance(entry, Moved)]
-        names = dict.fromkeys([main, *head.live, *(entries.entity(m.kind, m.id) for m in moves)])
+        names = dict.fromkeys([*main, *head.live, *(entries.entity(m.kind, m.id) for m in moves)])
         entities = {name: await self._entity(state, name) for name in [*names][:_FIRST_FEW]}
         front = await state.queued_at(HELD, hold.position) if hold and hold.kind != "gap" else None
-        main_entity = entities[main]
+        main_entity = entities[main[0]] if main else None
         return KeyDetail(
             KeyName.of(key),
-            "erased" if head.erased else main_entity.state if main_entity else None,
+            standing(state, workflow, main_entity.state if main_entity else None),
             await self._admin.is_paused(key.workflow),
             moment(head.erased) if head.erased else None,
             head.transactions,
@@ -193,3 +203,5 @@ def _event(number: int, entry: Entry) -> Event:
             )
         case Acted(kind=kind, done=done, detail=detail, by=by):
             return Event(number, at, "action", kind, "done" if done else "refused", detail, by=by)
+        case Stepped(transaction=id, name=name, done=done):
+            return Event(number, at, "step", name, "done" if done else "started", f"of {id!r}")

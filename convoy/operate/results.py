@@ -226,7 +226,7 @@ class Event(Result, frozen=True):
 
     number: int
     at: datetime
-    type: Literal["transaction", "hold", "transition", "poll", "action"]
+    type: Literal["transaction", "hold", "transition", "poll", "action", "step"]
     subject: str
     outcome: str
     detail: str | None = None

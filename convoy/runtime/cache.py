@@ -26,12 +26,13 @@ class KeyCache:
     def put(self, loaded: Loaded) -> None:
         state, key = loaded.state, loaded.state.head.key
         self._remove(key)
+        loaded.is_current = False
         kept: Loaded | Row = loaded
         pages = state.ids.weight + state.payloads.weight
         if not pages and loaded.etag:
             # Decoding a row again costs far less than the garbage collector's walks over objects.
             kept = Row(loaded.partition, HEAD, encode(state.head), loaded.etag)
-        weight = _OVERHEAD_BYTES + loaded.size + pages
+        weight = _OVERHEAD_BYTES + len(loaded.stored) + pages
         self._entries[key] = kept, weight
         self._weight += weight
         while self._weight > _CAPACITY_BYTES and len(self._entries) > 1:

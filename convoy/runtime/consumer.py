@@ -10,7 +10,7 @@ from functools import partial
 
 from convoy.core.decide import Input, begin, decide
 from convoy.core.define.workflow import Workflow
-from convoy.core.errors import Damaged
+from convoy.core.errors import Conflict, Damaged
 from convoy.core.execution.environment import Environment
 from convoy.core.intake.ledger import kept_prefix
 from convoy.core.ordering.crashes import SUSPECT_DELIVERIES
@@ -21,12 +21,14 @@ from convoy.core.storage.messages import FORMAT, AnyRequest, Pack, Sweep, Wake
 from convoy.ports import Backend
 from convoy.runtime import telemetry
 from convoy.runtime.cache import KeyCache
+from convoy.runtime.checkpoints import KeyCheckpoints
 from convoy.runtime.courier import Courier
 from convoy.runtime.patience import patiently
 from convoy.runtime.pauses import PauseSwitch
 from convoy.runtime.quarantine import Quarantine
 from convoy.runtime.repository import Loaded, Repository
 from convoy.runtime.routing import Router
+from convoy.runtime.threads import Threads
 from convoy.runtime.unreadables import Unreadables
 
 
@@ -47,21 +49,25 @@ class Consumer:
         self._backend = backend
         self._workflow = workflow
         self._router = router
-        self._environment = Environment(workflow, settings, backend.http, backend.clock)
+        self._environment = Environment(
+            workflow, settings, backend.http, backend.clock, backend.perform, Threads().run, set()
+        )
         self._repository = Repository(backend.store)
         self._courier = Courier(outside)  # its queues are others', and take no prefix
         self._cache = KeyCache(self._repository)
         self._quarantine = Quarantine(self._repository, self._environment)
 
     async def handle(self, request: AnyRequest, deliveries: int, traceparent: str | None) -> None:
-        suspect, first_try = deliveries >= SUSPECT_DELIVERIES, deliveries == 1
+        suspect, first_try, contested = deliveries >= SUSPECT_DELIVERIES, deliveries == 1, False
 
         async def attempt() -> None:
-            nonlocal first_try
+            nonlocal first_try, contested
             may_guess, first_try = first_try, False
             paused = await self.pause.is_on()
             loaded = await self._load(request, may_guess)
-            run = partial(self._run, paused=paused, suspect=suspect, trace=trace)
+            run = partial(
+                self._run, paused=paused, suspect=suspect, contested=contested, trace=trace
+            )
             try:
                 if loaded.state.head.damage:
                     await self._quarantine.mend(loaded, request, run)
@@ -69,6 +75,9 @@ class Consumer:
                 self._cache.put(loaded)
             except Damaged as error:
                 await self._quarantine.hold(request, error, run)
+            except Conflict:
+                contested = contested or loaded.is_current  # a wrong guess is no sign of a rival
+                raise
 
         name = f"{self._workflow.name} {type(request).__name__.lower()}"
         with telemetry.span(name, traceparent, request.key) as trace:
@@ -76,26 +85,48 @@ class Consumer:
 
     async def _load(self, request: AnyRequest, may_guess: bool) -> Loaded:
         cached = self._cache.take(request.key)
-        # Only packs skip the read: monitor rules may call the outside, so they need the truth.
-        if may_guess and isinstance(request, Pack):
+        # Only packs skip the read. What may call the outside needs the truth.
+        if may_guess and isinstance(request, Pack) and not self._expects_effect(request):
             if cached:
                 return cached
             if self._workflow.starts_key(request.transactions[0]):
                 return self._repository.blank(request.key, self._workflow.version)
         stored = await self._repository.load(request.key, cached)
-        return stored or self._repository.blank(request.key, self._workflow.version)
+        loaded = stored or self._repository.blank(request.key, self._workflow.version)
+        loaded.is_current = True
+        return loaded
+
+    def _expects_effect(self, pack: Pack) -> bool:
+        return (
+            not self._workflow.lifecycles or pack.transactions[0].op in self._environment.effectful
+        )
 
     async def _run(
-        self, loaded: Loaded, request: AnyRequest, paused: bool, suspect: bool, trace: str | None
+        self,
+        loaded: Loaded,
+        request: AnyRequest,
+        *,
+        paused: bool,
+        suspect: bool,
+        contested: bool,
+        trace: str | None,
     ) -> None:
+        checkpoints = KeyCheckpoints(self._repository, loaded, contested=contested)
         head, clock, started = loaded.state.head, self._backend.clock, self._backend.clock()
 
         async def commit(input: Input) -> Input | None:
             await self._repository.make_room(loaded)
-            step = begin(loaded.state, self._environment, started, paused=paused, suspect=suspect)
+            step = begin(
+                loaded.state,
+                self._environment,
+                checkpoints,
+                started,
+                paused=paused,
+                suspect=suspect,
+            )
             index_before = head.index
             follow_up = await decide(step, input)
-            await self._repository.commit(loaded, index_before)
+            await self._repository.commit(loaded, index_before, insist=step.had_effect)
             if step.outcomes:
                 self.tally.update(telemetry.report(head.key, step.outcomes, clock()))
             self.tally["polls"] += step.polls
@@ -103,7 +134,8 @@ class Consumer:
 
         input: Input | None = request
         while input is not None:
-            input = await commit(input)
+            if (input := await commit(input)) is not None:
+                paused = paused or await self.pause.is_on()
         if (head.outbox or head.purge_below is not None) and (flushed := await self._flush(loaded)):
             await commit(flushed)
         if head.alarm and not head.alarm.sent:

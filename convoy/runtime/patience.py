@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from convoy.core.define.lifecycle import Backoff
-from convoy.core.errors import Conflict, Interrupted
+from convoy.core.errors import Conflict, Interrupted, Overruled
 from convoy.runtime.deadline import end_of_patience
 
 PATIENCE_SECONDS = 8 * 60
@@ -26,7 +26,7 @@ async def patiently(work: Callable[[], Awaitable[_T]], seconds: float = PATIENCE
         try:
             return await work()
         except Interrupted as error:
-            if loop.time() >= give_up_at:
+            if loop.time() >= give_up_at or isinstance(error, Overruled):
                 raise
             failures += 1
             if failures == 1 and isinstance(error, Conflict):

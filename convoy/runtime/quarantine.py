@@ -11,6 +11,7 @@ from convoy.core.ordering import actions, damage
 from convoy.core.storage.entries import padded
 from convoy.core.storage.messages import FORMAT, Action, AnyRequest, Sweep, decode_request
 from convoy.ports import Write
+from convoy.runtime.checkpoints import KeyCheckpoints
 from convoy.runtime.repository import ASIDE, Loaded, Repository
 from convoy.runtime.telemetry import log
 
@@ -59,6 +60,8 @@ class Quarantine:
         damage.end(head)
 
     def _step(self, loaded: Loaded) -> Step:
-        return begin(
-            loaded.state, self._environment, self._environment.clock(), paused=True, suspect=False
-        )
+        """One in which no rule runs."""
+        environment = self._environment
+        checkpoints = KeyCheckpoints(self._repository, loaded, contested=False)
+        now = environment.clock()
+        return begin(loaded.state, environment, checkpoints, now, paused=True, suspect=False)

@@ -1,13 +1,13 @@
 """Keys in the store: loading them, committing them, and keeping the index in step."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import msgspec
 
-from convoy.core.errors import Unavailable
+from convoy.core.errors import Conflict, Unavailable
 from convoy.core.jsontext import encode
 from convoy.core.keys import Key, partition_prefix
 from convoy.core.outgoing.index import index_partition
@@ -17,6 +17,7 @@ from convoy.core.storage.key_state import KeyState, decode_head
 from convoy.core.storage.messages import FORMAT, stamped_reader
 from convoy.core.storage.pages import HEAD
 from convoy.ports import ANY, MAX_COMMIT_ROWS, Row, Scan, Store, Write
+from convoy.runtime.patience import patiently
 
 ASIDE = "w"
 """What the names of the rows start with in which a damaged key keeps its requests."""
@@ -30,7 +31,10 @@ class Loaded:
     partition: str
     etag: str | None
     """None while the key is not stored."""
-    size: int = 0
+    stored: bytes = b""
+    """The head as it was last read or committed."""
+    is_current: bool = False
+    """Whether this invocation did that. If not, it is from the cache, or is a guess."""
 
 
 class _Announcement(msgspec.Struct):
@@ -81,27 +85,60 @@ class Repository:
 
     def open(self, row: Row) -> Loaded:
         state = KeyState(decode_head(row.data), partial(self._read_page, row.partition))
-        return Loaded(state, row.partition, row.etag, len(row.data))
+        return Loaded(state, row.partition, row.etag, row.data)
 
     async def _read_page(self, partition: str, name: str) -> bytes | None:
         row = await self._store.read(partition, name)
         return row.data if row else None
 
-    async def commit(self, loaded: Loaded, index_before: Mapping[str, str], *more: Write) -> None:
-        """Store the key if nobody else has since it was loaded. Raises `Conflict` otherwise."""
+    async def commit(
+        self, loaded: Loaded, index_before: Mapping[str, str], *more: Write, insist: bool = False
+    ) -> None:
+        """Store the key if nobody else has since it was loaded. Raises `Conflict` otherwise.
+
+        After an effect, deciding again would repeat it. So with `insist`, trouble is waited out
+        here, and the same rows are written again.
+        """
         head = loaded.state.head
         for reason, row in head.index.items():
             if index_before.get(reason) != row:
                 announcement = Write(row, encode(_Announcement(FORMAT, head.key)))
-                await self._store.commit(index_partition(head.key.workflow, reason), [announcement])
-        rows = await loaded.state.rows()
-        writes = [Write(n, data, loaded.etag if n == HEAD else ANY) for n, data in rows.items()]
-        loaded.etag = await self._store.commit(loaded.partition, [*writes, *more])
+                partition = index_partition(head.key.workflow, reason)
+                announce = partial(self._store.commit, partition, [announcement])
+                await (patiently(announce) if insist else announce())
+        await self._write(loaded, await loaded.state.rows(), more, insist)
         loaded.state.pages.head_version = head.version
-        loaded.size = len(rows[HEAD] or b"")
         for reason, row in index_before.items():
             if head.index.get(reason) != row:
                 await self.withdraw(head.key.workflow, reason, row)
+
+    async def amend(self, loaded: Loaded, change: Callable[[KeyState], None]) -> None:
+        """Store the head as it was last committed, with one change that writes no page."""
+        head, read = loaded.state.head, loaded.state.pages.read_row
+        if loaded.stored:
+            stored = KeyState(decode_head(loaded.stored), read)
+        else:
+            stored = KeyState.new(head.key, head.workflow_version, read)
+        stored.begin_commit(same_pages=True)
+        change(stored)
+        await self._write(loaded, {HEAD: encode(stored.head)}, (), insist=True)
+
+    async def _write(
+        self, loaded: Loaded, rows: dict[str, bytes | None], more: Sequence[Write], insist: bool
+    ) -> None:
+        writes = [Write(n, data, loaded.etag if n == HEAD else ANY) for n, data in rows.items()]
+        write = partial(self._store.commit, loaded.partition, [*writes, *more])
+
+        async def write_or_recognise() -> str | None:
+            try:
+                return await write()
+            except Conflict:  # perhaps with an earlier try, whose response was lost
+                row = await self._store.read(loaded.partition, HEAD)
+                return row.etag if row and row.data == rows[HEAD] else None
+
+        if (etag := await (patiently(write_or_recognise) if insist else write())) is None:
+            raise Conflict("the key has changed since it was read")
+        loaded.etag, loaded.stored, loaded.is_current = etag, rows[HEAD] or b"", True
 
     async def make_room(self, loaded: Loaded) -> None:
         """Commits that only move entries, to leave the next step's commit room for its own."""

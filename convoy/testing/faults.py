@@ -11,20 +11,23 @@ from convoy.ports import Clock, Message, Scan
 
 _T = TypeVar("_T")
 
-CallName = Literal["read", "scan", "commit", "write", "send", "complete", "renew", "request"]
-"""A `commit` stores a key, and a `write` any other row. A `request` is one over HTTP."""
+CallName = Literal[
+    "read", "scan", "commit", "write", "send", "complete", "renew", "request", "effect"
+]
+"""A `commit` stores a key, and a `write` any other row. A `request` is one over HTTP, and an
+`effect` is a handler's call, a step, or an op's request that is no read."""
 
 
 class Call(NamedTuple):
-    service: Literal["store", "bus", "http"]
+    service: Literal["store", "bus", "http", "outside"]
     name: CallName
     target: str
-    """The partition, queue or URL."""
+    """The partition, the queue, the URL, or the effect's name."""
     crash: Callable[[], Awaitable[NoReturn]]
     """Ends the instance that is making the call."""
 
     def error(self, why: str) -> Exception:
-        kind = Unreachable if self.service == "http" else Unavailable
+        kind = Unavailable if self.service in ("store", "bus") else Unreachable
         return kind(f"The {self.name} failed: {why}.")
 
 

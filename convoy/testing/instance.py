@@ -41,7 +41,9 @@ class Instance:
         self.wire = wire = Wire(self._faults, self.crash)
         bus, store = WiredBus(wire), WiredStore(world.backend.store, wire)
         http = WiredHttp(world.http, wire)
-        backend = Backend(bus, store, http, world.backend.clock, self.app.settings)
+        backend = Backend(
+            bus, store, http, world.backend.clock, self.app.settings, perform=wire.perform
+        )
         self.host = Host(
             self.app,
             world.broker,

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal, NoReturn, TypeVar
 
 from convoy.core.errors import Unavailable
+from convoy.core.execution.environment import Effect
 from convoy.core.http import Http, HttpReply
 from convoy.local.bus import Delivery, Lock
 from convoy.ports import Depth, Message, QueueOptions, Row, Scan, Store, Write
@@ -22,7 +23,7 @@ class Wire:
 
     async def call(
         self,
-        service: Literal["store", "bus", "http"],
+        service: Literal["store", "bus", "http", "outside"],
         name: CallName,
         target: str,
         work: Callable[[], Awaitable[_T]],
@@ -30,6 +31,9 @@ class Wire:
         if self.cut:
             await self.crash()
         return await self.faults.perform(Call(service, name, target, self.crash), work)
+
+    async def perform(self, effect: Effect, work: Callable[[], Awaitable[_T]]) -> _T:
+        return await self.call("outside", "effect", effect.name, work)
 
     async def crash(self) -> NoReturn:
         if not self.cut:

@@ -21,8 +21,9 @@ from convoy.core.keys import digest
 _BYTES = 10
 
 
-def fingerprint(op_name: str, op: BaseModel) -> str:
-    return digest(jsontext.encode_sorted((op_name, _stated(op))), _BYTES)
+def fingerprint(op_name: str, op: BaseModel | dict[str, Any]) -> str:
+    stated = _canonical(op) if isinstance(op, dict) else _stated(op)
+    return digest(jsontext.encode_sorted((op_name, stated)), _BYTES)
 
 
 def fingerprint_of_text(text: bytes) -> str:

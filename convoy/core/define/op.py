@@ -3,7 +3,7 @@
 import re
 from datetime import date
 from functools import cache
-from typing import Any, NamedTuple, Self, get_args
+from typing import Any, NamedTuple, Self, TypeVar, get_args
 
 from pydantic import (
     AliasChoices,
@@ -29,6 +29,7 @@ from convoy.core.spelling import fold_field, others, pick
 # What .NET and Go write for a time that was never set.
 _ZERO_TIME = re.compile(r"0001-01-01([T ]00:00:00(\.0+)?(Z|[+-]\d\d:?\d\d)?)?", re.IGNORECASE)
 _TIMES = (date, AwareDatetime, NaiveDatetime, PastDatetime, FutureDatetime)
+_M = TypeVar("_M", bound=BaseModel)
 
 
 class Op(BaseModel):
@@ -66,11 +67,19 @@ class Op(BaseModel):
     @classmethod
     def read(cls, given: Any) -> Self:
         """Raises `Malformed`, naming each field, its value and the cause."""
-        try:
-            op: Self = cls.__pydantic_validator__.validate_python(given)
-        except ValidationError as error:
-            raise Malformed("; ".join(map(describe, error.errors()[:5]))) from None
-        return op
+        return read(cls, given)
+
+
+def read(kind: type[_M], given: Any) -> _M:
+    try:
+        model: _M = kind.__pydantic_validator__.validate_python(given)
+    except ValidationError as error:
+        raise malformed(error) from None
+    return model
+
+
+def malformed(error: ValidationError) -> Malformed:
+    return Malformed("; ".join(map(describe, error.errors()[:5])))
 
 
 class Declared(NamedTuple):
@@ -97,7 +106,7 @@ class Declared(NamedTuple):
 
 
 @cache
-def declared(model: type[Op]) -> Declared:
+def declared(model: type[BaseModel]) -> Declared:
     named = [
         (_names_of(field, name, model.model_config), field)
         for name, field in model.model_fields.items()

@@ -6,18 +6,30 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, 
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import localcontext
-from typing import TYPE_CHECKING, Any, Final, Generic, Literal, NamedTuple, TypeVar, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Final,
+    Generic,
+    Literal,
+    NamedTuple,
+    TypeVar,
+    get_type_hints,
+)
 
 import msgspec
+from pydantic import BaseModel
 
 from convoy.core import jsontext
 from convoy.core.define import content, round_trip
 from convoy.core.define.fields import EXACT, is_text
 from convoy.core.define.lifecycle import Backoff, E_co, Entity, Lifecycle, NextState
-from convoy.core.define.op import Op, declared
+from convoy.core.define.op import Op, declared, read
 from convoy.core.errors import Malformed, Misconfigured
 from convoy.core.jsontext import show
 from convoy.core.spelling import fold, others
+from convoy.core.storage import entries
 from convoy.core.storage.messages import Transaction
 from convoy.core.storage.records import Snapshot
 
@@ -29,6 +41,7 @@ NEW: Final = "<new>"
 """In an op's `when`: the key's main entity does not exist yet, and the op starts it."""
 
 _N = TypeVar("_N", bound=NextState)
+_M = TypeVar("_M", bound=BaseModel)
 _O = TypeVar("_O", bound=Op)
 _NAME = re.compile(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?")
 LEDGER_FIELDS: Final = (
@@ -43,7 +56,7 @@ class OpDefinition(NamedTuple):
 
     name: str
     rule: Callable[..., Any]
-    fields: type[Op]
+    fields: type[BaseModel]
     when: tuple[str, ...]
     operator: bool
     folded: str
@@ -54,7 +67,8 @@ class Parsed(msgspec.Struct, frozen=True):
 
     fingerprint: str
     definition: OpDefinition | None = None
-    op: Op | None = None
+    op: Any = None
+    """What the rule is given."""
     flaw: str | None = None
 
 
@@ -85,6 +99,7 @@ class Workflow(Generic[E_co]):
     export: Callable[["KeyView"], Awaitable[Mapping[str, Any]]] | None = None
     """`async (view: KeyView) -> dict`: a key's line in `convoy export`."""
     ops: dict[str, OpDefinition] = field(default_factory=dict, init=False)
+    needs_op: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name) or self.name == "ledger":
@@ -92,20 +107,27 @@ class Workflow(Generic[E_co]):
                 f"{self.name!r} cannot name a workflow and its queue: use up to 40 lower-case"
                 " letters, digits and hyphens, and not 'ledger'"
             )
+        if problem := next(self._problems(), None):
+            raise Misconfigured(f"The {problem}, in the workflow {self.name}")
         lifecycles = [it for it in self.lifecycles if isinstance(it, Lifecycle)]
         self.by_kind: dict[str, Lifecycle] = {it.kind: it for it in lifecycles}
         self.by_entity: dict[type[Entity], Lifecycle] = {it.entity: it for it in lifecycles}
+        self._check_lifecycles()
+
+    def _check_lifecycles(self) -> None:
         if not 0 < len(self.lifecycles) == len(self.by_kind) == len(self.by_entity):
             raise Misconfigured(f"{self.name} needs one lifecycle for each kind of entity")
-        if problem := next(self._problems(), None):
-            raise Misconfigured(f"The {problem}, in the workflow {self.name}")
-        for lifecycle in lifecycles:
+        for lifecycle in self.by_kind.values():
             if not all(1 < version <= self.version for version in lifecycle.migrations):
                 raise Misconfigured(
                     f"Migrations of {lifecycle.kind} are named for the version that they lead"
                     f" to, from 2 up to the workflow's, which is {self.version}"
                 )
-        self.main: Lifecycle = lifecycles[0]
+        self.main: Lifecycle = next(iter(self.by_kind.values()))
+
+    def main_entity(self, id: str) -> list[str]:
+        """The entry that holds a key's main entity, unless this is a handler, which has none."""
+        return [entries.entity(self.main.kind, id)] if self.lifecycles else []
 
     def _problems(self) -> Iterator[str]:
         # A key may well be a customer, so `customerId` is free to be its ID.
@@ -171,8 +193,7 @@ class Workflow(Generic[E_co]):
         flaw, definition = transaction.flaw, self.find_op(transaction.op)
         if flaw is None and definition and definition.operator == operator:
             try:
-                op = self.fields_of(transaction, definition.fields)
-                return Parsed(content.fingerprint(definition.folded, op), definition, op)
+                return self._read(transaction, definition)
             except Malformed as error:
                 flaw = str(error)
             except Exception as error:  # the op's own types and validators are users' code
@@ -182,16 +203,25 @@ class Workflow(Generic[E_co]):
             flaw = f"op {show(transaction.op)} is not one of {known or 'the ops: there are none'}"
         return Parsed(content.fingerprint_of_text(bytes(transaction.fields)), flaw=flaw)
 
-    def fields_of(self, transaction: Transaction, kind: type[_O]) -> _O:
+    def _read(self, transaction: Transaction, definition: OpDefinition) -> Parsed:
+        op = self.fields_of(transaction, definition.fields)
+        return Parsed(content.fingerprint(definition.folded, op), definition, op)
+
+    @staticmethod
+    def check_strays(transaction: Transaction, kind: type[BaseModel]) -> None:
+        for stray, likely in transaction.strays:
+            if not declared(kind).has(stray):
+                raise Malformed(f"it has {show(stray)} and no {likely}; call that field {likely}")
+
+    def fields_of(self, transaction: Transaction, kind: type[_M]) -> _M:
         """Raises `Malformed`."""
         given, own = jsontext.decode_exactly(transaction.fields), declared(kind)
-        for stray, likely in transaction.strays:
-            if not own.has(stray):
-                raise Malformed(f"it has {show(stray)} and no {likely}; call that field {likely}")
+        if transaction.strays:
+            self.check_strays(transaction, kind)
         if own.extra:  # the ledger's own fields are not extra ones
             unknown = others(given, (*LEDGER_FIELDS, self.id_field))
             given = {name: it for name, it in given.items() if name in unknown or own.has(name)}
-        return kind.read(given)
+        return read(kind, given)
 
     def restore(self, lifecycle: Lifecycle, snapshot: Snapshot) -> Entity:
         """The entity as this version of the workflow knows it."""

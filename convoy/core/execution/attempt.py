@@ -5,14 +5,17 @@ import sys
 from collections.abc import Awaitable
 from traceback import walk_tb
 
-from convoy.core.errors import ConvoyError, NotYet, Reject
+from convoy.core.errors import ConvoyError, Hopeless, NotYet, Reject
 from convoy.core.execution import versions
-from convoy.core.execution.executor import Verdict
-from convoy.core.execution.machine import Machine, NoSuchMove
+from convoy.core.execution.effects import Effects, Unwind
+from convoy.core.execution.executor import POSTPONED, Verdict
+from convoy.core.execution.machine import Machine
 from convoy.core.execution.step import Step
 
 
-async def attempt(step: Step, machine: Machine, work: Awaitable[None]) -> Verdict:
+async def attempt(
+    step: Step, machine: Machine, work: Awaitable[None], effects: Effects | None = None
+) -> Verdict:
     state = step.state
     step.runs += 1
     marked, raised = state.mark(), None
@@ -20,19 +23,27 @@ async def attempt(step: Step, machine: Machine, work: Awaitable[None]) -> Verdic
         async with machine:
             await work
             machine.save()
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except (Exception, SystemExit, asyncio.CancelledError, Unwind, BaseExceptionGroup) as error:
         if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
             raise
         raised = error
+    postponed = effects is not None and effects.postponed
+    if effects and effects.wanted:
+        await effects.wait_for_stragglers()
     # The engine's trouble is known by where it arose, not by its type: a rule can raise any error,
     # and can catch any.
     if failure := state.pages.failure:
         raise failure
+    if postponed:
+        state.roll_back(marked)
+        return POSTPONED
     if raised is None:
         verdict = Verdict("accepted", subqueue=machine.parked_in)
     else:
         state.roll_back(marked)
         verdict = _verdict_on(raised, step)
+    if effects:
+        effects.finish(verdict)
     if verdict.kind in ("accepted", "rejected"):
         versions.stamp(step)
         state.touch(machine.time)
@@ -57,7 +68,7 @@ def _verdict_on(error: BaseException, step: Step) -> Verdict:
             return Verdict("rejected", reason)
         case NotYet():
             return Verdict("not_yet", reason, after=error.seconds_from(step.clock()))
-        case NoSuchMove():
+        case Hopeless():
             return Verdict("hopeless", reason)
     return Verdict("failed", reason)
 

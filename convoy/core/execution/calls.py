@@ -3,12 +3,16 @@
 from collections.abc import Coroutine, Mapping
 from typing import Any
 
+from convoy.core.execution.effects import Effects
 from convoy.core.execution.machine import Machine
 from convoy.core.http import Http, HttpReply
 
+_IDEMPOTENCY_KEY = "Idempotency-Key"
+
 
 class Calls:
-    def __init__(self, http: Http, machine: Machine) -> None:
+    def __init__(self, http: Http, machine: Machine, effects: Effects | None) -> None:
+        self._effects = effects
         self._http = http
         self._machine = machine
 
@@ -22,5 +26,17 @@ class Calls:
         timeout: float = 10,
     ) -> Coroutine[Any, Any, HttpReply]:
         """Make one request, following no redirect. Raises `Unreachable` if nothing comes back."""
-        call = self._http.request(method, url, json=json, headers=headers, timeout=timeout)
-        return self._machine.expect(call)
+        given = dict(headers or {})
+
+        def send(idempotency_key: str | None = None) -> Coroutine[Any, Any, HttpReply]:
+            has_own = any(name.lower() == _IDEMPOTENCY_KEY.lower() for name in given)
+            sent = (
+                {_IDEMPOTENCY_KEY: idempotency_key, **given}
+                if idempotency_key and not has_own
+                else headers
+            )
+            return self._http.request(method, url, json=json, headers=sent, timeout=timeout)
+
+        if self._effects is None or method.upper() in ("GET", "HEAD"):
+            return self._machine.expect(send())
+        return self._machine.expect(self._effects.request(method.upper(), url, json, send))

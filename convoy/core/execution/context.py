@@ -1,10 +1,10 @@
 """All that a rule can see and ask for."""
 
 import re
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from datetime import datetime
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from convoy.core.define.lifecycle import Entity
 from convoy.core.define.op import Op
 from convoy.core.errors import Malformed, Misconfigured
 from convoy.core.execution.calls import Calls
+from convoy.core.execution.effects import Effects
 from convoy.core.execution.environment import Environment
 from convoy.core.execution.machine import Machine
 from convoy.core.keys import Key
@@ -60,9 +61,15 @@ def _must_be_awaited(
 
 
 class Context:
-    """What a rule asks for here happens with the commit. If the rule raises, none of it does."""
+    """What a rule asks for here happens with the commit. If the rule raises, none of it does.
 
-    def __init__(self, machine: Machine, environment: Environment, held: bool) -> None:
+    Effects are the exception: `step`, and `http` requests that are not reads, happen at once.
+    """
+
+    def __init__(
+        self, machine: Machine, environment: Environment, held: bool, effects: Effects | None = None
+    ) -> None:
+        self._effects = effects
         self.held = held
         """Whether other transactions of this key are waiting. One of them may be a cancellation."""
         self._machine = machine
@@ -92,8 +99,8 @@ class Context:
 
     @property
     def http(self) -> Calls:
-        """For reads. A deferred monitor rule may also make a call that is safe to repeat."""
-        return Calls(self._environment.http, self._machine)
+        """In a transaction, a request other than GET and HEAD is an effect."""
+        return Calls(self._environment.http, self._machine, self._effects)
 
     @property
     def settings(self) -> Mapping[str, str]:
@@ -105,6 +112,33 @@ class Context:
         if name not in self.settings:
             raise Misconfigured(f"the app setting {name} is missing")
         return self.settings[name]
+
+    # Effects
+
+    @property
+    def idempotency_key(self) -> str:
+        """Text that stands for this key's transaction, through every attempt and correction."""
+        return self._own_effects().idempotency_key
+
+    @property
+    def number(self) -> int:
+        """Rises with each transaction of the key, so that a receiver can refuse a late call."""
+        return self._own_effects().number
+
+    @overload
+    def step(
+        self, name: str, function: Callable[[str], Awaitable[_T]]
+    ) -> Coroutine[Any, Any, _T]: ...
+    @overload
+    def step(self, name: str, function: Callable[[str], _T]) -> Coroutine[Any, Any, _T]: ...
+    def step(self, name: str, function: Callable[[str], Any]) -> Coroutine[Any, Any, Any]:
+        """Call `function(idempotency_key)` and keep its JSON result, which later attempts get."""
+        return self._machine.expect(self._own_effects().step(name, function))
+
+    def _own_effects(self) -> Effects:
+        self._current()
+        assert self._effects is not None
+        return self._effects
 
     # Entities
 
@@ -177,7 +211,7 @@ class Context:
 
     @_must_be_awaited
     async def receive(self, subqueue: str, kind: type[_O]) -> list[_O]:
-        """Take all that is in a subqueue, in the order that it was queued."""
+        """Take all that is in a subqueue, in the order that it was parked."""
         check_subqueue(self._state, subqueue)
         ops = []
         async for _, queued in self._state.queued(subqueue):

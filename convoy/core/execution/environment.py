@@ -1,11 +1,28 @@
 """What is the same for every key of a workflow."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
 from convoy.core.define.workflow import Workflow
 from convoy.core.http import Http
+from convoy.core.keys import Key
 from convoy.core.settings import Settings
+
+
+class Effect(NamedTuple):
+    key: Key
+    transaction: str
+    name: str
+    """A handler's, a step's, or a request's method and URL."""
+    idempotency_key: str
+
+
+Perform = Callable[[Effect, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""Every effect goes through this, where the test kit can strike just before or after it."""
+
+
+def perform_directly(effect: Effect, work: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+    return work()
 
 
 class Environment(NamedTuple):
@@ -13,3 +30,7 @@ class Environment(NamedTuple):
     settings: Settings
     http: Http
     clock: Callable[[], float]
+    perform: Perform
+    in_thread: Callable[[Key, Callable[[], Any]], Awaitable[Any]]
+    effectful: set[str]
+    """The ops, as ledgers spell them, that had an effect when they last ran on this instance."""

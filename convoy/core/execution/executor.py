@@ -14,6 +14,7 @@ VerdictKind = Literal[
     "failed",  # a rule raised or ran out of time, and may do better another time
     "hopeless",  # a rule is wrong in a way that only other code can mend
     "malformed",  # no rule ran, as the transaction cannot be read as any op
+    "postponed",  # it has an effect, which must wait until this step is committed
     "suspect",  # no rule ran, as it may be what killed the worker
 ]
 
@@ -29,8 +30,14 @@ class Verdict(Struct, frozen=True):
     """The seconds that a "not yet" asked for."""
 
 
+POSTPONED = Verdict("postponed")
+
+
 class Executor(Protocol):
     """Runs one step's rules. Unless they are accepted, it leaves the key's state as it was."""
+
+    def expects_effect(self, transaction: Transaction) -> bool:
+        """A guess, which saves running a rule only to postpone it."""
 
     async def apply(self, transaction: Transaction, parsed: Parsed, *, held: bool) -> Verdict:
         """Run a well-formed transaction. `held` says whether others wait behind it."""

@@ -1,7 +1,7 @@
 """Runs entities through their lifecycles, for the span of one transaction or one monitor pass."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from datetime import UTC, datetime
 from inspect import CORO_CREATED, getcoroutinestate, isawaitable, iscoroutine
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from convoy.core.define import round_trip
 from convoy.core.define.lifecycle import STOP, Entity, Lifecycle, Rule, State
 from convoy.core.define.workflow import Workflow
-from convoy.core.errors import Misconfigured, TooLarge
+from convoy.core.errors import Hopeless, Misconfigured, TooLarge
 from convoy.core.storage import entries
 from convoy.core.storage.entries import Cause
 from convoy.core.storage.key_state import KeyState
@@ -27,10 +27,6 @@ Entities = dict[str, tuple[Entity, Snapshot | None]]
 """By name, each entity and how it is stored."""
 
 _C = TypeVar("_C", bound=Coroutine[Any, Any, Any])
-
-
-class NoSuchMove(Misconfigured):
-    """A rule named a state that its entity cannot go to."""
 
 
 class Machine:
@@ -180,19 +176,23 @@ class Machine:
     async def call(self, rule: Callable[..., Any], *arguments: Any) -> str | None:
         result = rule(*arguments)
         if result is not None and not isinstance(result, str) and isawaitable(result):
-            if self._time_limit is None:
-                limit = self._workflow.rule_time_limit.total_seconds()
-                self._time_limit = await asyncio.timeout(limit).__aenter__()
-            try:
-                result = await result
-            except Exception:
-                if not self._time_limit.expired():
-                    raise
-            if self._time_limit.expired():  # the rule swallowed its cancellation, or reworded it
-                raise TimeoutError
+            result = await self.in_time(result)
         if result is None or isinstance(result, str):
             return result
         raise TypeError(f"a rule returns a state's name or None, not {type(result).__name__}")
+
+    async def in_time(self, work: Awaitable[Any]) -> Any:
+        if self._time_limit is None:
+            limit = self._workflow.rule_time_limit.total_seconds()
+            self._time_limit = await asyncio.timeout(limit).__aenter__()
+        try:
+            result = await work
+        except Exception:
+            if not self._time_limit.expired():
+                raise
+        if self._time_limit.expired():  # the rule swallowed its cancellation, or reworded it
+            raise TimeoutError
+        return result
 
     def stays(self, entity: Entity, target: str) -> bool:
         """To name the present state is to stay, unless that state is declared to lead to itself."""
@@ -204,7 +204,7 @@ class Machine:
         lifecycle = self.lifecycle(type(entity))
         if target not in lifecycle.targets[entity.state]:
             why = "is not in that state's `to`" if target in lifecycle.states else "is no state"
-            raise NoSuchMove(
+            raise Hopeless(
                 f"{lifecycle.kind} cannot go from {entity.state!r} to {target!r}, which {why}"
             )
         for rule in self.state_of(entity).exit:

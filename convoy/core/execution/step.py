@@ -1,7 +1,7 @@
 """One step of one key: the work that goes into one commit."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from convoy.core.execution.environment import Environment
 from convoy.core.execution.executor import Executor
@@ -23,6 +23,21 @@ class Resume(NamedTuple):
     """The blocker whose next attempt that commit counts as a failure."""
 
 
+class Checkpoints(Protocol):
+    """What a step may know of its invocation, and the one write that it may make by itself."""
+
+    @property
+    def is_current(self) -> bool:
+        """Whether this invocation has read or committed the key, and not only guessed at it."""
+
+    @property
+    def contested(self) -> bool:
+        """Whether it then found that another had committed the key."""
+
+    async def write(self, change: Callable[[KeyState], None]) -> None:
+        """Store one change to the key as it was last committed, and none of the step's own."""
+
+
 class Step:
     """A key's state, and all that deciding its next commit needs to know.
 
@@ -35,6 +50,7 @@ class Step:
         state: KeyState,
         environment: Environment,
         executor: Callable[["Step"], Executor],
+        checkpoints: Checkpoints,
         started: float,
         *,
         paused: bool,
@@ -43,7 +59,8 @@ class Step:
         self.state = state
         self.head = state.head
         self.environment = environment
-        self.workflow, self.settings, _, self.clock = environment
+        self.checkpoints = checkpoints
+        self.workflow, self.settings, _, self.clock = environment[:4]
         self.replies = Replies(state, self.settings, self.workflow.role)
         self.paused = paused
         self.outdated = state.head.workflow_version > self.workflow.version
@@ -59,6 +76,8 @@ class Step:
         """To be reported once the step is committed, as are its `polls`."""
         self.polls = 0
         self.runs = 0
+        self.had_effect = False
+        self._recorded = state.recorded
         self._stop_at = started + STEP_SECONDS
         self.executor = executor(self)
 
@@ -77,7 +96,13 @@ class Step:
 
     @property
     def may_run(self) -> bool:
-        return not self.suspended and not self.suspect and self.has_room
+        return not self.suspended and not self.suspect and not self.resume and self.has_room
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether the key is known to be as it is stored, in all that bears on the next rule."""
+        untouched = self.runs == 0 and self.state.recorded == self._recorded
+        return untouched and self.checkpoints.is_current
 
     def has_lasted(self, since: float) -> bool:
         """Whether trouble that began then has gone on long enough for a to-do."""

@@ -18,6 +18,13 @@ DAMAGED = "damaged"
 _E = TypeVar("_E", bound=Entity)
 
 
+def standing(state: KeyState, workflow: Workflow, main_state: str | None) -> str | None:
+    """The one word for a key. None if its main entity was never started."""
+    if state.head.erased:
+        return "erased"
+    return main_state if workflow.lifecycles else "active"
+
+
 class KeyView:
     """A key, to read. It runs no rule and changes nothing."""
 
@@ -28,6 +35,8 @@ class KeyView:
 
     async def main(self) -> Any:
         """The key's main entity, or None if it was never started, or was erased."""
+        if not self._workflow.lifecycles:
+            return None
         main = self._workflow.main
         snapshot = await self._state.snapshot(entries.entity(main.kind, self.key.id))
         return snapshot and self._workflow.restore(main, snapshot)
@@ -57,7 +66,7 @@ class KeyView:
             main = await self.main()
             more = await workflow.export(self) if workflow.export else {}
         return {
-            "state": "erased" if self._state.head.erased else main and main.state,
+            "state": standing(self._state, workflow, main and main.state),
             **more,
             **await self._outcomes(),
         }

@@ -16,7 +16,7 @@ ALIAS: Final = "convoy.alias"
 
 Shape = Literal["transaction", "envelope", "either"]
 ShapeOf = Callable[[dict[str, Any]], Shape]
-"""What an object with an `op` and a list of `transactions` is. Only the app's ops can say."""
+"""What an object with a list of `transactions` is. Only the app's ops can say."""
 
 
 class Ambiguous(Malformed):
@@ -34,17 +34,17 @@ def entries(document: Any, shape_of: ShapeOf | None) -> list[Any]:
     if not isinstance(items, list):
         return [document]
     defaults = others(document, ("transactions",))
-    if pick_filled(defaults, ("op",)):
-        if not any(isinstance(item, dict) for item in items):
-            return [document]  # a transaction, which happens to have a field of that name
-        shape = shape_of(defaults) if shape_of else "either"
-        if shape == "either":
-            raise Ambiguous(
-                "it has an op and a list of transactions, so it could be one transaction or an"
-                " envelope; send a transaction in an array, or move an envelope's op to its lines"
-            )
-        if shape == "transaction":
-            return [document]
+    has_op = bool(pick_filled(defaults, ("op",)))
+    shape = shape_of(defaults) if shape_of and defaults else "either" if has_op else "envelope"
+    has_lines = any(isinstance(item, dict) for item in items)
+    if shape == "transaction" or ((has_op or shape == "either") and not has_lines):
+        return [document]  # a transaction, which happens to have a field of that name
+    if shape == "either":
+        raise Ambiguous(
+            "it has a key and a list of transactions, so it could be one transaction or an"
+            " envelope; send a transaction in an array, or move an envelope's"
+            f" {'op' if has_op else 'key'} to its lines"
+        )
     if len(jsontext.write(defaults)) * len(items) > MAX_LEDGER_BYTES:
         raise Malformed(f"with its defaults written out it is over {MAX_LEDGER_BYTES:,} bytes")
     return _lines(items, defaults) if defaults and items else items

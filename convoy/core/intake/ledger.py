@@ -44,6 +44,7 @@ class LedgerReader:
     def __init__(self, workflows: Sequence[Workflow]) -> None:
         self._workflows = workflows
         self._by_name = {fold(workflow.name): workflow for workflow in workflows}
+        self._handlers = {workflow.name for workflow in workflows if not workflow.needs_op}
         self._id_fields = list(dict.fromkeys(workflow.id_field for workflow in workflows))
         self._names = (
             *("id", "op", "workflow", "customerId", "sequence", "endOfSequence"),
@@ -77,9 +78,9 @@ class LedgerReader:
             workflow = self._workflow(outer, fields)
         except Malformed:
             return "envelope"
-        if workflow.id_field not in fields:
+        if workflow.id_field not in fields or (workflow.needs_op and "op" not in fields):
             return "envelope"
-        if (definition := workflow.find_op(str(fields["op"]))) is None:
+        if (definition := workflow.find_op(str(fields.get("op")))) is None:
             return "either"
         if declared(definition.fields).has("transactions"):
             return "transaction"
@@ -91,13 +92,16 @@ class LedgerReader:
         for position, item in enumerate(items):
             fields = pick_filled(item, self._names) if type(item) is dict else {}
             derived_id = f"{origin}-{position}"
-            transaction = _transaction(item, fields, derived_id, delivery, position, flaw)
             try:
                 key = self._key(item, fields)
             except Malformed as error:
-                body = jsontext.write(item)
-                keyless.append(Unreadable(derived_id, body, str(error), None, (transaction,)))
+                lost = _transaction(item, fields, derived_id, delivery, position, False, flaw)
+                keyless.append(
+                    Unreadable(derived_id, jsontext.write(item), str(error), None, (lost,))
+                )
                 continue
+            needs_op = key.workflow not in self._handlers
+            transaction = _transaction(item, fields, derived_id, delivery, position, needs_op, flaw)
             given_id = transaction.id if "id" in fields else None
             if found := strays(item, given_id, "sequence" in fields):
                 unclaimed = (it for it in found if others({it[0]: None}, self._names))
@@ -109,26 +113,31 @@ class LedgerReader:
         unpacked.unreadable.extend(keyless if len(keyless) <= _KEPT_APART else [_as_one(keyless)])
         return unpacked
 
-    def correction(self, item: Any, id: str, now: float) -> Transaction:
+    def correction(self, key: Key, item: Any, id: str, now: float) -> Transaction:
         """A transaction that an operator wrote. It needs no key, and `id` serves if it has none."""
         if type(item) is not dict:
             raise Malformed(f"a transaction is a JSON object, and this is {show(item)}")
-        delivery = Delivery(b"", id, "", 0, now)
-        transaction = _transaction(item, pick_filled(item, self._names), id, delivery, 0)
+        needs_op, delivery = key.workflow not in self._handlers, Delivery(b"", id, "", 0, now)
+        if not needs_op:  # a handler is given the whole body, and may read its key from it
+            own = self._fields_of(key)
+            lacking = others(own, tuple(pick_filled(item, tuple(own))))
+            item = item | {name: value for name, value in lacking.items() if value}
+        transaction = _transaction(item, pick_filled(item, self._names), id, delivery, 0, needs_op)
         if len(transaction.fields) > MAX_TRANSACTION_BYTES:
             raise Malformed(f"the transaction is over {MAX_TRANSACTION_BYTES:,} bytes")
         return transaction
 
     def check_meant_for(self, key: Key, item: dict[str, Any]) -> None:
         """A correction that names another key was pasted in the wrong place."""
-        workflow, fields = self._by_name[fold(key.workflow)], pick_filled(item, self._names)
-        own = {
-            workflow.id_field: key.id,
-            **({"customerId": key.customer} if workflow.per_customer else {}),
-        }
-        for name, value in own.items():
+        fields = pick_filled(item, self._names)
+        for name, value in self._fields_of(key).items():
             if name in fields and _identifier(fields, name) != value:
                 raise Malformed(f"its {name} is {show(fields[name])}, so it is not meant for {key}")
+
+    def _fields_of(self, key: Key) -> dict[str, str]:
+        workflow = self._by_name[fold(key.workflow)]
+        customer = {"customerId": key.customer} if workflow.per_customer else {}
+        return {workflow.id_field: key.id, **customer}
 
     def _key(self, item: Any, fields: dict[str, Any]) -> Key:
         if type(item) is not dict:
@@ -176,6 +185,7 @@ def _transaction(
     id: str,
     delivery: Delivery,
     position: int,
+    needs_op: bool,
     flaw: str | None = None,
 ) -> Transaction:
     """Reads each part by itself, so that one flaw does not cost the id or the place in line."""
@@ -193,7 +203,7 @@ def _transaction(
         except Malformed as error:
             flaws.append(str(error))
     try:
-        op = _identifier(fields, "op")
+        op = _identifier(fields, "op") if needs_op or "op" in fields else ""
     except Malformed as error:
         flaws.append(str(error))
     if "sequence" in fields or "endOfSequence" in fields:

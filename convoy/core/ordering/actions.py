@@ -198,6 +198,7 @@ async def _run(step: Step, transaction: Transaction, parsed: Parsed) -> Verdict:
     if not step.may_run:
         raise Reject("rules cannot run just now (a pause, an upgrade or an outage); ask again")
     verdict = await step.executor.apply(transaction, parsed, held=step.state.count(HELD) > 0)
+    # An action is the first thing in its step, on a key just read, so it is never postponed.
     if verdict.kind != "accepted":
         raise Reject(verdict.reason)
     return verdict

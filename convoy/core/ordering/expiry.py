@@ -6,6 +6,8 @@ time that is no later than the earliest, for the alarm.
 
 from collections.abc import AsyncIterator
 
+from msgspec.structs import replace
+
 from convoy.core.execution.step import Step
 from convoy.core.outgoing.replies import iso
 from convoy.core.storage import entries
@@ -40,6 +42,14 @@ def unwatch(state: KeyState, position: str, queued: Queued) -> None:
         state.payloads.delete(entries.deadline(deadline, position))
     if not state.count(HELD):
         state.head.next_expiry = None
+
+
+def waive(state: KeyState, position: str, queued: Queued) -> None:
+    transaction = queued.transaction
+    assert transaction.reply is not None
+    unwatch(state, position, queued)
+    patient = replace(transaction, reply=replace(transaction.reply, receive_by=None))
+    state.requeue(HELD, position, replace(queued, transaction=patient))
 
 
 async def overdue(step: Step) -> AsyncIterator[tuple[str, Queued]]:

@@ -5,8 +5,9 @@ history. That is the usual case. Otherwise it joins the line, and `release` work
 """
 
 from convoy.core.define.workflow import Parsed
-from convoy.core.execution.executor import Verdict
-from convoy.core.execution.step import Step
+from convoy.core.execution import journal
+from convoy.core.execution.executor import POSTPONED, Verdict
+from convoy.core.execution.step import Resume, Step
 from convoy.core.ordering import crashes, expiry, holds, line, sequence, settlement
 from convoy.core.storage.messages import Transaction
 from convoy.core.storage.records import HELD, Outcome, Queued
@@ -22,11 +23,15 @@ async def join(step: Step, queued: Queued, parsed: Parsed, fingerprint: str | No
             return
     position = await line.enter(step, queued, fingerprint)
     if verdict:
-        await _block(step, position, transaction, verdict)
+        await _block(step, position, queued, verdict)
         return
     if not queued.spent:
         step.outcomes.append((transaction, "waiting"))
     await release(step)
+
+
+def must_wait_for_commit(step: Step, transaction: Transaction) -> bool:
+    return step.executor.expects_effect(transaction) and not step.is_clean
 
 
 async def catch_up(step: Step) -> None:
@@ -38,7 +43,10 @@ async def catch_up(step: Step) -> None:
         if blocker and step.workflow.parse(blocker.transaction).flaw is None:
             await holds.clear(step)
     async for position, queued in expiry.overdue(step):
-        await withdraw(step, position, queued, "rejected", _refusal(step, queued) or "")
+        if not queued.reason and await journal.read(step.state, queued.transaction.id):
+            expiry.unwatch(step.state, position, queued)  # it will be poison at its turn
+        else:
+            await withdraw(step, position, queued, "rejected", _refusal(step, queued) or "")
     await release(step)
     await holds.raise_todo(step)
 
@@ -88,7 +96,7 @@ async def _take_turn(step: Step, position: str, queued: Queued) -> bool:
     parsed = step.workflow.parse(transaction)
     fingerprint = None if queued.reason else parsed.fingerprint
     if verdict := await _judge(step, queued, parsed, fingerprint, held=step.state.count(HELD) > 1):
-        await _block(step, position, transaction, verdict)
+        await _block(step, position, queued, verdict)
         return False
     await line.leave(step, position, queued)
     return True
@@ -101,14 +109,22 @@ async def _judge(
     if queued.spent:
         verdict = None
     elif refusal := queued.reason or _refusal(step, queued):
+        doubt = not queued.reason and await journal.doubt(
+            step.state, queued.transaction.id, refusal
+        )
+        if doubt:
+            return Verdict("hopeless", step.settings.fit_to_keep(doubt))
         verdict = Verdict("rejected", refusal)
     elif parsed.flaw is not None:
         return Verdict("malformed", step.settings.fit_to_keep(parsed.flaw))
     elif crashes.needs_charge(step):
         return crashes.SUSPECT
+    elif must_wait_for_commit(step, queued.transaction):
+        return POSTPONED
     else:
         verdict = await step.executor.apply(queued.transaction, parsed, held=held)
-        crashes.clear_one(step)
+        if verdict is not POSTPONED:
+            crashes.clear_one(step)
         goes_on = verdict.kind == "rejected" and step.workflow.on_reject == "continue"
         if verdict.kind != "accepted" and not goes_on:
             return verdict
@@ -125,9 +141,13 @@ def _refusal(step: Step, queued: Queued) -> str | None:
     return expiry.missed(step, queued) if queued.transaction.reply else None
 
 
-async def _block(step: Step, position: str, transaction: Transaction, verdict: Verdict) -> None:
-    if verdict is crashes.SUSPECT:
-        await crashes.charge(step, position, transaction)
+async def _block(step: Step, position: str, queued: Queued, verdict: Verdict) -> None:
+    if verdict is POSTPONED:
+        step.resume = Resume(step.charged)
+    elif verdict is crashes.SUSPECT:
+        await crashes.charge(step, position, queued.transaction)
     else:
         crashes.take_back_charge(step)
-        await holds.block(step, position, transaction, verdict)
+        await holds.block(step, position, queued.transaction, verdict)
+        if verdict.kind == "hopeless" and expiry.missed(step, queued):
+            expiry.waive(step.state, position, queued)  # so that an operator's retry runs it

@@ -16,7 +16,7 @@ Reason = Literal[
     "due",  # the monitor batch is to sweep the key from the row's time on
     "parked",  # it has a backlog, since the row's time
     "todo",  # it has to-dos, since the row's time
-    "finished",  # it has had nothing to do since the row's time, which retention counts from
+    "finished",  # its retention period counts from the row's time
 ]
 
 
@@ -45,13 +45,9 @@ def is_stale(head: Head, reason: str, row: str) -> bool:
     return head.index.get(reason) != row and IndexRow.parse(row).version <= head.version
 
 
-def finished_at(head: Head) -> float | None:
-    """When a key that was once started last had anything to do, if nothing is left."""
-    busy = head.live or head.subqueues or head.todos or head.outbox or head.damage
-    return None if busy or head.latest_applied is None else head.last_active
-
-
-def plan(state: KeyState, due: float | None, now: float, *, swept: bool, retains: bool) -> None:
+def plan(
+    state: KeyState, due: float | None, now: float, *, swept: bool, kept_since: float | None
+) -> None:
     """Name the rows that the key needs after this step. The repository writes the difference."""
     head = state.head
     wanted: dict[Reason, float] = {}
@@ -63,8 +59,8 @@ def plan(state: KeyState, due: float | None, now: float, *, swept: bool, retains
         wanted["parked"] = now
     if head.todos:
         wanted["todo"] = now
-    if retains and (finished := finished_at(head)):
-        wanted["finished"] = finished
+    if kept_since:
+        wanted["finished"] = kept_since
     if wanted or head.index:
         index: dict[str, str] = {r: _row(head, r, int(at), now, swept) for r, at in wanted.items()}
         if head.outbox or head.purge_below is not None:

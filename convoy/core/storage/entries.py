@@ -9,6 +9,7 @@
                m/<name>                  whatever a rule remembered
                o/<queue>|<number>        Outgoing message
                q/<subqueue>/<position>   Queued transaction
+               s/<id>                    Journal of a transaction's effects
                x/<time>/<position>       a waiting transaction's deadline
 
 Trees sort by name, so each kind of entry is a range, and numbers in names have one width.
@@ -23,6 +24,7 @@ CONTENTS: Final = "f/"
 TODOS: Final = "d/"
 ENTITIES: Final = "e/"
 HISTORY: Final = "h/"
+JOURNALS: Final = "s/"
 DEADLINES: Final = "x/"
 
 
@@ -90,6 +92,10 @@ def queued(subqueue: str, position: str = "") -> str:
 def position_in_line(name: str) -> str | None:
     """None unless the entry is a transaction that waits its turn."""
     return name.removeprefix(queued(HELD)) if name.startswith(queued(HELD)) else None
+
+
+def journal(id: str) -> str:
+    return JOURNALS + id
 
 
 def deadline(time: float, position: str) -> str:

@@ -61,6 +61,8 @@ class KeyState:
     def __init__(self, head: Head, read: ReadRow) -> None:
         self.head = head
         self.pages = Pages(read, head.version, lenient=self.is_damaged)
+        self.recorded = 0
+        """How many entries this object has added to the history."""
         self.open_trees()
 
     @classmethod
@@ -79,13 +81,14 @@ class KeyState:
         self.head.counter += 1
         return self.head.counter
 
-    def touch(self, now: float) -> None:
+    def touch(self, now: float | None) -> None:
         self.head.last_active = now
 
     # Commits
 
-    def begin_commit(self) -> None:
-        self.head.version += 1
+    def begin_commit(self, *, same_pages: bool = False) -> None:
+        """Pages go by the head's version, so a commit that writes none need not raise it."""
+        self.head.version += not same_pages
         self.head.format = FORMAT
 
     async def rows(self) -> dict[str, bytes | None]:
@@ -144,6 +147,7 @@ class KeyState:
 
     def record(self, entry: Entry) -> int:
         number = self.next_number()
+        self.recorded += 1
         self.payloads.put(entries.history(number), entry)
         return number
 
@@ -154,6 +158,12 @@ class KeyState:
     async def history(self) -> AsyncIterator[tuple[int, Entry]]:
         async for number, raw in self.payloads.under(entries.HISTORY):
             yield int(number), _entry(raw)
+
+    async def oldest_history(self) -> list[tuple[str, Entry]]:
+        """About a page of entries, with their names."""
+        return [
+            (name, _entry(raw)) for name, raw in await self.payloads.first_under(entries.HISTORY)
+        ]
 
     async def history_before(self, number: int | None) -> list[tuple[int, Entry]]:
         """About a page of entries, newest first."""

@@ -169,6 +169,13 @@ class Head(Struct, omit_defaults=True):
     forgot_derived_ids: bool = False
     """Whether an erasure dropped ids that were hashes of content."""
     damage: Damage | None = None
+    turn: int = 0
+    """The last `context.number` that was given out, and the transaction that had it."""
+    turn_of: str = ""
+    has_journals: bool = False
+    """False saves looking for one."""
+    history_since: float | None = None
+    """For a handler under retention, a time no later than its oldest history entry."""
     ids: Root = field(default_factory=Root)
     payloads: Root = field(default_factory=Root)
 
@@ -213,6 +220,20 @@ class Todo(Record, frozen=True):
     transaction: str | None = None
     closable: bool = False
     """Whether an operator may close it. Not while it is the only sign that something waits."""
+
+
+class StepRun(Record, frozen=True):
+    at: float
+    done: bool = False
+    result: Raw = Raw()
+    told: bool = False
+    """Whether the history has it."""
+
+
+class Journal(Record, frozen=True):
+    """A transaction whose effects have begun, and its steps by name."""
+
+    steps: dict[str, StepRun] = {}
 
 
 class Outgoing(Record, frozen=True):
@@ -290,4 +311,12 @@ class Acted(_Entry, frozen=True):
     detail: str
 
 
-Entry = Judged | Blocked | Moved | Polled | Acted
+class Stepped(_Entry, frozen=True):
+    """One of a transaction's steps returned or, unless `done`, was started."""
+
+    transaction: str
+    name: str
+    done: bool
+
+
+Entry = Judged | Blocked | Moved | Polled | Acted | Stepped

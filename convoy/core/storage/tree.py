@@ -107,6 +107,19 @@ class Tree:
                 yield item
             start = just_after(found[-1][0])
 
+    async def first_under(self, prefix: str) -> list[tuple[str, Raw]]:
+        return await self.scan(prefix, end_of(prefix))
+
+    async def expunge(self, names: list[str]) -> None:
+        """Delete neighbouring entries, and have the next spill take them out of their pages too."""
+        for name in names:
+            node: Node = self.root
+            while node.links:
+                link = node.links[node.route(name)]
+                self._stale.add(link.page)
+                node = await self._load(link)
+            self.delete(name)
+
     async def under(self, prefix: str) -> AsyncIterator[tuple[str, Raw]]:
         """The entries whose names start with `prefix`, each with the rest of its name."""
         async for name, value in self.items(prefix, end_of(prefix)):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
 from convoy.core.define.fields import Id
@@ -34,12 +35,13 @@ def ledger_schema(workflows: Sequence[Workflow]) -> _Schema:
             name = f"{workflow.name}.{handler.name}"
             required = _define(name, handler.fields, definitions)
             definitions[name]["properties"] |= {
-                "op": {"const": handler.name},
+                "op": {"const": handler.name} if workflow.needs_op else {"type": "string"},
                 "workflow": {"const": workflow.name},
                 workflow.id_field: {"type": ["string", "integer"]},
             }
             partial.append(_ref(name))
-            whole.append({**_ref(name), "required": [workflow.id_field, "op", *required]})
+            op = ["op"] if workflow.needs_op else []
+            whole.append({**_ref(name), "required": [workflow.id_field, *op, *required]})
     definitions["transaction"] = {**_ref("common"), "anyOf": whole}
     definitions["envelope"] = {
         "description": "Its other fields are defaults for each of its transactions.",
@@ -58,13 +60,14 @@ def ledger_schema(workflows: Sequence[Workflow]) -> _Schema:
     }
 
 
-def _define(name: str, model: type[Op], definitions: dict[str, _Schema]) -> list[str]:
+def _define(name: str, model: type[BaseModel], definitions: dict[str, _Schema]) -> list[str]:
     """Returns the required fields, which the definition leaves out: an envelope may give them."""
     schema = model.model_json_schema(ref_template=f"#/$defs/{name}.{{model}}")
-    fields = {to_camel(field): value for field, value in schema["properties"].items()}
+    spelled = to_camel if issubclass(model, Op) else str  # only an op takes any spelling
+    fields = {spelled(field): value for field, value in schema["properties"].items()}
     definitions[name] = {"type": "object", "properties": fields}
     definitions.update({f"{name}.{inner}": part for inner, part in schema.get("$defs", {}).items()})
-    return [to_camel(field) for field in schema.get("required", [])]
+    return [spelled(field) for field in schema.get("required", [])]
 
 
 def _ref(name: str) -> _Schema:

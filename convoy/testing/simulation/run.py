@@ -173,7 +173,7 @@ class Run:
     def _content(self, key: Key, fields: Fields) -> Any:
         if self._simulation.content:
             return self._simulation.content(fields)
-        transaction = self.engine.ledger.correction(fields, "", 0)
+        transaction = self.engine.ledger.correction(key, fields, "", 0)
         reading = self.engine.workflows[key.workflow].parse(transaction)
         return None if reading.flaw else reading.fingerprint
 

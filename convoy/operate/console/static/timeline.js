@@ -41,6 +41,7 @@ const HEADLINES = {
       h("span", previous ? `${label(previous)} → ` : "Started as ", h("b", words(outcome))),
       whose,
     ),
+  step: ({ subject, outcome }) => h("p.line", h("b", "Step"), h("code", subject), badge(outcome)),
   poll: ({ outcome }, whose) =>
     h("p.line", outcome === "failed" ? "A check failed" : "Polled", whose),
   hold: ({ subject, outcome, attempts }) =>

@@ -1,0 +1,101 @@
+"""A transaction's journal: that its effects have begun, and what its steps returned.
+
+It is kept under the transaction's id until that applies, so it serves every later attempt, and a
+correction too.
+"""
+
+from decimal import Decimal
+from math import isfinite
+from typing import Any
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from convoy.core import ids, jsontext
+from convoy.core.errors import Hopeless
+from convoy.core.storage import entries
+from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.records import Journal, Stepped
+
+MAX_RESULT_BYTES = 200_000
+"""Of all of one transaction's steps."""
+
+_BYTES_PER_STEP = 200  # its times and marks, here and in the history
+_journal = jsontext.reader(Journal)
+
+
+async def read(state: KeyState, id: str) -> Journal | None:
+    if not state.head.has_journals:
+        return None
+    raw = await state.payloads.get(entries.journal(ids.normal(id)))
+    return _journal(raw) if raw else None
+
+
+def write(state: KeyState, id: str, journal: Journal | None) -> None:
+    name = entries.journal(ids.normal(id))
+    if journal is not None:
+        state.head.has_journals = True
+        state.payloads.put(name, journal)
+    elif state.head.has_journals:
+        state.payloads.delete(name)
+
+
+def tell(state: KeyState, id: str, journal: Journal) -> Journal:
+    """Put in the history each step that it lacks."""
+    for name, run in journal.steps.items():
+        if not run.told:
+            state.record(Stepped(run.at, id, name, run.done))
+    return Journal({name: replace(run, told=True) for name, run in journal.steps.items()})
+
+
+async def doubt(state: KeyState, id: str, refusal: str) -> str | None:
+    """Why a transaction that the engine would reject needs a person instead, if it does."""
+    if (journal := await read(state, id)) is None:
+        return None
+    write(state, id, tell(state, id, journal))
+    steps = ", ".join(map(repr, journal.steps))
+    return f"{refusal}, but its effects have begun" + (f", with the steps {steps}" if steps else "")
+
+
+# A result comes back as it was given. Floats are written with an `e`, and decimals never are.
+
+
+def pack(name: str, result: Any, journal: Journal) -> Raw:
+    try:
+        data = jsontext.encode(_plain(result))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Hopeless(f"the result of step {name!r} is not JSON: {error}") from None
+    size = len(data) + sum(
+        2 * len(n) + len(r.result) + _BYTES_PER_STEP for n, r in journal.steps.items()
+    )
+    if size > MAX_RESULT_BYTES:
+        raise Hopeless(
+            f"with step {name!r}, results take {size:,} bytes, and the limit is"
+            f" {MAX_RESULT_BYTES:,}; return only what the rule needs"
+        )
+    return Raw(data)
+
+
+def unpack(result: Raw) -> Any:
+    return _results(result)
+
+
+_results = jsontext.reader_of_numbers(lambda text: float(text) if "e" in text else Decimal(text))
+
+
+def _plain(value: Any) -> Any:
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict) and all(type(name) is str for name in value):
+        return {name: _plain(item) for name, item in value.items()}
+    if type(value) is float and isfinite(value):
+        return Raw(f"{value:.17e}".encode())
+    if type(value) is Decimal and value.is_finite():
+        return Raw(str(value).upper().encode())
+    if isinstance(value, dict):
+        raise TypeError("it has a dict whose keys are not all text")
+    if isinstance(value, float | Decimal):
+        raise TypeError(f"it holds {value}")
+    raise TypeError(f"it holds a {type(value).__name__}")

@@ -1,0 +1,56 @@
+"""Retention: forgetting what a key has had no use for in `CONVOY_RETENTION_DAYS`.
+
+A workflow's key is erased whole, once it has finished and has been idle for that long. A handler's
+key never finishes. Its history is trimmed instead, from the oldest entry on, and it stays usable.
+Neither is touched while anything in it awaits an operator, who would need the history.
+"""
+
+from convoy.core.execution.step import Step
+from convoy.core.storage import entries, erasure
+from convoy.core.storage.records import Entry, Head
+
+
+def kept_since(step: Step) -> float | None:
+    """The time that the key's retention period counts from, if it has begun."""
+    head = step.head
+    if not step.settings.retention_days:
+        return None
+    if step.workflow.lifecycles:
+        return _finished_at(head)
+    head.history_since = head.history_since or head.last_active
+    return None if head.subqueues or head.damage else head.history_since
+
+
+def _finished_at(head: Head) -> float | None:
+    """When a key that was once started last had anything to do, if nothing is left."""
+    busy = head.live or head.subqueues or head.todos or head.outbox or head.damage
+    return None if busy or head.latest_applied is None else head.last_active
+
+
+async def apply(step: Step) -> bool:
+    """Returns whether there is more to do in another step."""
+    keep, since = step.settings.retention_seconds, kept_since(step)
+    if not (keep and since and int(since) + keep <= step.clock()):
+        return False
+    if step.workflow.lifecycles:
+        erasure.drop_payloads(step.state, step.clock())
+        return False
+    return await _trim(step, before=step.clock() - keep + 1) and step.has_room
+
+
+async def _trim(step: Step, before: float) -> bool:
+    """A page of it, as that is how much one commit is sure to remove from the store."""
+    state, head = step.state, step.head
+    # With nothing in any subqueue, no journal will be read again.
+    if head.has_journals and (journals := await state.payloads.first_under(entries.JOURNALS)):
+        await state.payloads.expunge([name for name, _ in journals])
+        return True
+    oldest: list[tuple[str, Entry]] = await state.oldest_history()
+    old = [name for name, entry in oldest if entry.at < before]
+    await state.payloads.expunge(old)
+    if len(old) < len(oldest):
+        head.history_since = min(entry.at for _, entry in oldest if entry.at >= before)
+    elif not oldest:
+        head.history_since = None
+        state.touch(None)
+    return bool(old) and len(old) == len(oldest)

@@ -1,0 +1,44 @@
+"""Threads for handlers that are plain functions.
+
+A thread cannot be cancelled. Its invocation waits for it, which keeps its key's session. If the
+invocation is itself ended, the thread runs on, so the key's next call here waits for it first.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar
+
+from convoy.core.keys import Key
+
+_T = TypeVar("_T")
+# The loop's own pool has a handful, which a few calls that hang would take from every other key.
+_pool = ThreadPoolExecutor(1000, thread_name_prefix="convoy")
+
+
+class Threads:
+    def __init__(self) -> None:
+        self._running: dict[Key, asyncio.Future[Any]] = {}
+
+    async def run(self, key: Key, function: Callable[[], _T]) -> _T:
+        while (earlier := self._running.get(key)) and not earlier.done():
+            await asyncio.wait([earlier])
+        call = partial(copy_context().run, _never_stop_iteration, function)
+        running = self._running[key] = asyncio.get_running_loop().run_in_executor(_pool, call)
+        running.add_done_callback(partial(self._forget, key))
+        result: _T = await asyncio.shield(running)
+        return result
+
+    def _forget(self, key: Key, ended: asyncio.Future[Any]) -> None:
+        if self._running.get(key) is ended:
+            del self._running[key]
+
+
+def _never_stop_iteration(function: Callable[[], _T]) -> _T:
+    """A future cannot hold that error, and would never end. A bare `next()` raises it."""
+    try:
+        return function()
+    except StopIteration as error:
+        raise RuntimeError("it raised StopIteration") from error

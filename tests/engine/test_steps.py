@@ -1,0 +1,284 @@
+"""Effects in ops: steps, whose results are kept, and requests that change something outside."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+from convoy import NEW, Lifecycle, Op, Reject, State, Workflow, rules
+from convoy.core.storage.records import Stepped
+from convoy.testing import HttpReply
+from tests.engine.kit import Log, outcomes, tx
+
+URL = "https://erp.invalid/postings"
+
+
+def running(rule):
+    """`note` has no effect, and `do` runs the rule. An order closes after ten minutes."""
+    states = {
+        "open": State(monitor=[rules.time_out(timedelta(minutes=10), "closed")]),
+        "closed": State(final=True),
+    }
+    workflow = Workflow("orders", "orderId", [Lifecycle(Log, states)])
+
+    @workflow.op(when=[NEW, "open"])
+    def note(log, op: Op, context):
+        log.seen.append(context.transaction_id)
+
+    @workflow.op(when=[NEW, "open"])
+    async def do(log, op: Op, context):
+        log.seen.append(context.transaction_id)
+        await rule(context)
+
+    return workflow
+
+
+class Service:
+    """Notes each call, and what the key had committed just then."""
+
+    def __init__(self):
+        self.calls, self.keys, self.down, self.app = [], [], set(), None
+
+    def step(self, context, name):
+        return context.step(name or "only", lambda key: self.call(f"{context.transaction_id}{name}", key))
+
+    async def call(self, what, key):
+        state = await self.app.admin.load(self.app.key("A"))
+        done = (
+            [
+                entry.transaction.id
+                async for _, entry in state.history()
+                if hasattr(entry, "outcome")
+            ]
+            if state
+            else []
+        )
+        self.calls.append((what, "".join(done)))
+        self.keys.append(key)
+        await asyncio.sleep(0.1)
+        if what in self.down:
+            raise ConnectionError("it is down")
+        return what
+
+    async def request(self, method, url, *, json=None, headers=None, timeout=10):
+        await self.call(json or method, (headers or {}).get("Idempotency-Key"))
+        return HttpReply(200, b"{}")
+
+    @property
+    def names(self):
+        return [what for what, _ in self.calls]
+
+
+@pytest.fixture
+def service():
+    return Service()
+
+
+@pytest.fixture
+def serve(start, service):
+    def serve(rule):
+        service.app = start(running(rule), http=service)
+        return service.app
+
+    return serve
+
+
+def steps(app):
+    entries = app._all(app.state("A").history())
+    return [(it.name, it.done) for _, it in entries if isinstance(it, Stepped)]
+
+
+@pytest.mark.parametrize("kind", ["step", "request"])
+def test_an_effect_starts_only_once_all_before_it_is_committed(serve, service, kind):
+    async def rule(context):
+        try:
+            if kind == "step":
+                await service.step(context, "")
+            else:
+                await context.http.request("POST", URL, json=context.transaction_id)
+        except Exception as error:
+            raise Reject("it failed") from error
+
+    app = serve(rule)
+    for ids in ("abCDeF", "gHiJ"):
+        app.send(*(tx(id, "do" if id.isupper() else "note") for id in ids))
+    whole = "abCDeFgHiJ"
+    assert service.calls == [(id, whole[: whole.index(id)]) for id in "CDFHJ"]
+    assert ("".join(app.entity("A").seen), len(set(service.keys))) == (whole, 5)
+
+
+def test_an_effect_never_runs_on_a_stale_cache(serve, service):
+    app = serve(lambda context: service.step(context, ""))
+    app.send(tx("1", "note"))
+    stale = app.engine.consumers["orders"]._cache
+    app.restart()
+    app.send(tx("2", "nonsense"))
+    app.engine.consumers["orders"]._cache = stale
+    app.send(tx("3", "do"))
+    assert (service.calls, outcomes(app)[2]) == ([], ["2", "3"])
+
+
+def test_reads_and_rules_without_effects_still_share_a_commit(serve, service):
+    app = serve(lambda context: context.http.request("GET", URL))
+    app.send(*(tx(str(n), "do") for n in range(20)))
+    assert (app.state("A").head.version, service.keys) == (1, [None] * 20)
+
+
+async def three_steps(service, context):
+    return [await service.step(context, name) for name in "abc"]
+
+
+@pytest.mark.parametrize(("after", "expected"), [(False, "abc"), (True, "abbc")])
+def test_after_a_crash_only_the_step_in_flight_is_repeated(serve, service, after, expected):
+    app = serve(lambda context: three_steps(service, context))
+    app.faults.crash_at_next("effect", to="b", after=after)
+    app.send(tx("1", "do"))
+    assert (service.names, len(set(service.keys))) == ([f"1{name}" for name in expected], 3)
+    assert (app.entity("A").seen, steps(app)) == (["1"], [(name, True) for name in "abc"])
+
+
+def test_a_checkpoint_stores_nothing_of_the_rule_itself(serve, service):
+    async def rule(context):
+        context.remember("count", (await context.recall("count") or 0) + 1)
+        await three_steps(service, context)
+        counts.append(await context.recall("count"))
+
+    counts, app = [], serve(rule)
+    app.faults.crash_at_next("effect", to="c")
+    app.send(tx("1", "do"))
+    assert (counts, app.entity("A").seen) == ([1], ["1"])
+
+
+def test_a_later_attempt_and_a_correction_get_the_result_without_the_call(serve, service):
+    async def rule(context):
+        results.append(await three_steps(service, context))
+        if not context.overtaken:
+            raise Reject("on second thoughts")
+
+    results, app, service.down = [], serve(rule), {"1b"}
+    app.send(tx("1", "do"), tx("2", "note"))
+    assert (steps(app), "it is down" in app.hold("A").reason) == ([("a", True), ("b", False)], True)
+    service.down = set()
+    app.advance(seconds=2)
+    key = app.key("A")
+    app.act(app.actions.correct(key, app.run(app.actions.position(key, "1")), {"op": "do"}))
+    assert (service.names, results) == (["1a", "1b", "1b", "1c"], [["1a", "1b", "1c"]] * 2)
+    assert app.run(app.state("A").payloads.first_under("s/")) == []
+
+
+def test_a_steps_error_reaches_its_caller_who_may_try_it_again(serve, service):
+    async def rule(context):
+        try:
+            await service.step(context, "a")
+        except ConnectionError:
+            service.down.clear()
+            await service.step(context, "a")
+
+    app, service.down = serve(rule), {"1a"}
+    app.send(tx("1", "do"))
+    assert (service.names, len(set(service.keys)), outcomes(app)[0]) == (["1a"] * 2, 1, ["1"])
+
+
+def test_a_request_that_a_rule_tries_again_keeps_its_key_and_another_has_its_own(serve, service):
+    async def rule(context):
+        with pytest.raises(ConnectionError):
+            await context.http.request("POST", URL, json="x")
+        service.down.clear()
+        for body in "xx":
+            await context.http.request("POST", URL, json=body)
+        await context.http.request("PUT", URL, json="y", headers={"Idempotency-Key": "own"})
+
+    app, service.down = serve(rule), {"x"}
+    app.send(tx("1", "do"))
+    first, again, other, own = service.keys
+    assert (first == again != other, own) == (True, "own")
+
+
+def test_a_result_comes_back_as_it_was_given(serve):
+    value = {"a": [1, 0.1, Decimal("1.10"), Decimal("1E+3"), "é", None, True], "b": 1e300}
+
+    async def rule(context):
+        results.append(await context.step("a", lambda key: value))
+        assert len(results) == 2
+
+    results, app = [], serve(rule)
+    app.send(tx("1", "do"))
+    app.advance(seconds=2)
+    assert [*map(repr, results)] == [repr(value)] * 2
+
+
+@pytest.mark.parametrize(
+    ("result", "why"),
+    [
+        (datetime(2027, 1, 1, tzinfo=UTC), "is not JSON: it holds a datetime"),
+        ({1: 2}, "keys are not all text"),
+        ([float("nan")], "is not JSON: it holds nan"),
+        ("\ud800", "is not JSON"),
+        ("x" * 200_001, "the limit is 200,000"),
+    ],
+    ids=range(5),
+)
+def test_a_result_that_cannot_be_kept_is_poison_at_once(serve, result, why):
+    app = serve(lambda context: context.step("a", lambda key: result))
+    app.send(tx("1", "do"))
+    assert (app.hold("A").kind, why in app.hold("A").reason) == ("poison", True)
+
+
+def test_two_steps_of_one_name_are_refused(serve, service):
+    async def rule(context):
+        for _ in range(2):
+            await service.step(context, "line")
+
+    app = serve(rule)
+    app.send(tx("1", "do"))
+    assert app.hold("A").reason == "two steps are called 'line'; give each a name of its own"
+
+
+def test_the_branches_of_a_gather_take_turns_and_one_in_flight_is_waited_for(serve, service):
+    async def fail():
+        await asyncio.sleep(0.15)
+        assert len(service.calls) > 2
+
+    async def rule(context):
+        await asyncio.gather(*(service.step(context, name) for name in "abc"), fail())
+
+    app = serve(rule)
+    began = app.now
+    app.send(tx("1", "do"))
+    assert (service.names, app.now - began) == (["1a", "1b"], timedelta(seconds=0.2))
+    app.advance(seconds=2)
+    assert (service.names, outcomes(app)[0]) == (["1a", "1b", "1c"], ["1"])
+
+
+def test_a_step_may_make_requests_and_other_steps(serve, service):
+    async def inner(context):
+        await context.http.request("POST", URL, json="posted")
+        return await service.step(context, "b")
+
+    app = serve(lambda context: context.step("a", lambda key: inner(context)))
+    app.send(tx("1", "do"))
+    assert (service.names, outcomes(app)[0]) == (["posted", "1b"], ["1"])
+
+
+@pytest.mark.parametrize("ask", [{}, {"receiveBy": "2026-01-01T00:05:00Z"}])
+def test_once_a_step_has_started_nothing_rejects_its_transaction_quietly(serve, service, ask):
+    app, service.down = serve(lambda context: three_steps(service, context)), {"1b"}
+    app.send(tx("0", "note"), tx("1", "do", **ask), tx("2", "note"))
+    app.advance(minutes=40)
+    assert (app.hold("A").kind, outcomes(app)) == ("poison", (["0"], [], ["1", "2"]))
+    assert app.hold("A").reason.endswith("its effects have begun, with the steps 'a', 'b'")
+    assert steps(app) == [("a", True), ("b", False)]
+
+
+def test_a_monitor_rule_has_no_steps(start):
+    async def look(log, context):
+        await context.step("a", print)
+
+    states = {"open": State(monitor=[look], deferred=True, resting=True)}
+    workflow = Workflow("orders", "orderId", [Lifecycle(Log, states)])
+    workflow.op(when=NEW, name="begin")(lambda log, op, context: None)
+    app = start(workflow)
+    app.send(tx("1", "begin"))
+    app.advance(minutes=20)
+    assert "no present transaction" in app.todos("A")[0].text
