@@ -15,6 +15,7 @@ from convoy.azure.host_json import HostJson
 from convoy.core.errors import Misconfigured
 from convoy.core.settings import without_line_ends
 from convoy.local.function import Function, index
+from convoy.local.host_options import HostOptions
 from convoy.local.importing import import_app, in_environment
 from convoy.local.runnable import obstacle
 
@@ -29,6 +30,11 @@ class App:
     """The others, each with what stands in the way."""
     host_json: HostJson
     settings: Mapping[str, str] = field(repr=False)
+
+    @property
+    def console(self) -> str:
+        """The console's path, under the app's route prefix."""
+        return f"/{HostOptions.read(self.host_json).route_prefix}/console".replace("//", "/")
 
     def triggered_by(self, kind: str) -> list[Function]:
         return [function for function in self.functions if function.trigger["type"] == kind]

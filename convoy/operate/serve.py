@@ -19,7 +19,6 @@ from convoy.core.errors import Misconfigured, Unavailable
 from convoy.local.database import Database
 from convoy.local.embedded import Embedded
 from convoy.local.host import Host
-from convoy.local.host_options import HostOptions
 from convoy.operate.api import guard
 from convoy.operate.api.handler import problem
 from convoy.runtime.telemetry import log
@@ -38,8 +37,7 @@ _ALWAYS = {
 
 async def serve(embedded: Embedded, port: int, on_ready: Callable[[str], object]) -> None:
     """Run until cancelled. `on_ready` gets the console's address. Port 0 takes any free one."""
-    prefix = HostOptions.read(embedded.app.host_json).route_prefix
-    console = f"/{prefix}/console".replace("//", "/")
+    console = embedded.app.console
     token = secrets.token_hex(16)
 
     async def reply_to(request: web.BaseRequest) -> func.HttpResponse:

@@ -116,6 +116,12 @@ def test_two_files_are_enough_for_the_commands(convoy, enter, options):
     assert convoy("export", "jobs", "--json").lines[-1]["applied"] == ["t1", "t2"]
 
 
+@pytest.mark.parametrize(("prefix", "path"), [("", "/console"), ("shop/v1", "/shop/v1/console")])
+def test_a_hint_gives_the_console_under_the_apps_route_prefix(convoy, enter, prefix, path):
+    enter(extensions={"http": {"routePrefix": prefix}})
+    assert f" at {path}." in convoy("serve", "--azure").err
+
+
 def test_what_the_embedded_host_cannot_run_is_passed_over_and_named_once(convoy, enter):
     enter(more=UNRUNNABLE, extensions={"http": {"routePrefix": ""}})
 

@@ -129,7 +129,7 @@ async def serve(
     from convoy.operate import serve as server  # its web server is slow to import
 
     if azure:
-        raise Malformed("on Azure the deployed app serves the console, at /api/console")
+        raise Malformed(f"on Azure the deployed app serves the console, at {current_app().console}")
     async with open_site(data, azure, create=True, timers=True) as site:
 
         def announce(address: str) -> None:

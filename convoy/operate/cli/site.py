@@ -51,7 +51,7 @@ class Site:
         options = [*(("--customer", key.customer) if key and key.customer else ()), *self.options]
         if any("\0" in word for word in (*words, *options)):
             # A shell would cut the word there, and what is left may name another key.
-            console = self.command("serve") if self.embedded else "the app's /api/console"
+            console = self.command("serve") if self.embedded else f"the app's {self.app.console}"
             return f"# No shell can pass a name with a NUL, so {name} it in the console: {console}"
         if any(word.startswith("-") for word in words):
             return " ".join(map(shell_word, ["convoy", name, *options, "--", *words]))
