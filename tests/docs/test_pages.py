@@ -30,15 +30,22 @@ def run_examples(page, monkeypatch):
                 compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
             else:
                 exec(compile(source, page, "exec"), vars(module))
-    for title, test in list(vars(module).items()):
-        if title.startswith("test_"):
-            assert test() is None, f"{title} must be a plain function"
+    tests = {title: test for title, test in vars(module).items() if title.startswith("test_")}
+    for title, test in tests.items():
+        assert test() is None, f"{title} must be a plain function"
+    return len(tests)
 
 
 @with_blocks("python")
 def test_the_examples_run_and_their_tests_pass(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples(page, monkeypatch)
+
+
+@pytest.mark.parametrize("page", ["workflows.md", "upgrading.md", "testing.md"])
+def test_the_first_releases_examples_pass_unchanged(page, release, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_examples(release / "docs" / page, monkeypatch)
 
 
 @with_blocks("json", "jsonl")

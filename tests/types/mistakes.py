@@ -1,24 +1,13 @@
 """mypy must report each line that is marked as wrong, with that code, and no other. Never run."""
 
 # fmt: off
-# ruff: noqa: F401
+# ruff: noqa: F401, I001
 
 from datetime import datetime, timedelta
 from typing import assert_type
 
-from convoy import (
-    NEW,
-    Context,
-    Contxt,  # wrong: attr-defined
-    Convoy,
-    Entity,
-    KeyView,
-    Lifecycle,
-    Op,
-    State,
-    Workflow,
-    rules,
-)
+from convoy import NEW, Context, Convoy, Entity, KeyView, Lifecycle, Op, State, Workflow, rules
+from convoy import Contxt  # wrong: attr-defined
 from convoy.errors import Unreachible  # wrong: attr-defined
 
 
@@ -99,7 +88,7 @@ Lifecycle(Booking, {"a": State(monitor=[overdue, slow]), "b": State(monitor=shar
 Lifecycle(Room, {"a": State(monitor=[slow]), "done": State(final=True)})  # wrong: list-item
 
 lapsing = State(enter=[lapse])
-Lifecycle(Room, {"a": lapsing, "done": State(final=True)})  # wrong: dict-item
+Lifecycle(Room, {"a": lapsing})  # wrong: dict-item
 declared: dict[str, State[Booking]] = {"a": State(enter=[log]), "done": DONE}
 declared["b"] = State(enter=[air])  # wrong: list-item
 Lifecycle(Booking, declared)
