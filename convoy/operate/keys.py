@@ -24,7 +24,6 @@ from convoy.core.storage.records import (
 )
 from convoy.operate.catalogue import operator_ops
 from convoy.operate.lookup import heads, refuse_blanks, stored, workflow_named
-from convoy.operate.overview import todo_view
 from convoy.operate.paging import PAGE_SIZE, Looks, Place, bad_cursor, page_of, repeatable
 from convoy.operate.results import (
     EntityView,
@@ -178,8 +177,8 @@ async def _subqueue(state: KeyState, name: str, after: str, limit: int) -> Page[
 
 
 async def _todos(state: KeyState, after: str, limit: int) -> Page[TodoView]:
-    todos = state.todos(after=after)
-    looks = ((Place(cause), todo_view(state, cause, todo)) async for cause, todo in todos)
+    key, todos = state.head.key, state.todos(after=after)
+    looks = ((Place(cause), TodoView.of(key, cause, todo)) async for cause, todo in todos)
     return await page_of(looks, limit)
 
 

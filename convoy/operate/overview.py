@@ -63,12 +63,6 @@ class Filter:
         return kind_fits and self.says(todo.text)
 
 
-def todo_view(state: KeyState, cause: str, todo: Todo) -> TodoView:
-    key, closable = KeyName.of(state.head.key), todo.closable
-    opened = moment(todo.opened)
-    return TodoView(key, cause, todo.type, todo.role, todo.text, opened, todo.transaction, closable)
-
-
 class Overview:
     def __init__(self, admin: Admin) -> None:
         self._admin = admin
@@ -139,7 +133,8 @@ class Overview:
         async def within(state: KeyState, after: str) -> AsyncIterator[tuple[str, TodoView | None]]:
             if wanted.owns(state):
                 async for cause, todo in state.todos(after=after):
-                    yield cause, todo_view(state, cause, todo) if wanted.takes_todo(todo) else None
+                    taken = wanted.takes_todo(todo)
+                    yield cause, TodoView.of(state.head.key, cause, todo) if taken else None
 
         async def looks() -> Looks[TodoView]:
             async for look in walk(self._admin, names, "todo", within, start):

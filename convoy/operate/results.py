@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from convoy.core import jsontext
 from convoy.core.keys import Key
 from convoy.core.storage.messages import ActionKind, Transaction
-from convoy.core.storage.records import Hold, HoldKind, Queued
+from convoy.core.storage.records import Hold, HoldKind, Queued, Todo
 from convoy.runtime.unreadables import Status as UnreadableStatus
 
 _T = TypeVar("_T")
@@ -109,6 +109,11 @@ class TodoView(Result, frozen=True):
     opened: datetime
     transaction_id: str | None
     closable: bool
+
+    @classmethod
+    def of(cls, key: Key, cause: str, it: Todo) -> Self:
+        name, opened = KeyName.of(key), moment(it.opened)
+        return cls(name, cause, it.type, it.role, it.text, opened, it.transaction, it.closable)
 
 
 class SubqueueView(Result, frozen=True):

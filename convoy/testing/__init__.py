@@ -2,10 +2,15 @@
 
 from convoy.core.http import HttpReply
 from convoy.core.keys import Key
+from convoy.operate.results import TransactionView
 from convoy.testing.harness import Harness
 from convoy.testing.simulation.model import Model
 from convoy.testing.simulation.run import Run
 from convoy.testing.simulation.seeds import Simulation, SimulationFailed
 from convoy.testing.simulation.storm import Fault
+from convoy.testing.views import Acted, Blocked, Entry, Hold, Judged, Moved, Polled, Todo
 
-__all__ = ["Fault", "Harness", "HttpReply", "Key", "Model", "Run", "Simulation", "SimulationFailed"]
+__all__ = [
+    "Acted", "Blocked", "Entry", "Fault", "Harness", "Hold", "HttpReply", "Judged", "Key", "Model",
+    "Moved", "Polled", "Run", "Simulation", "SimulationFailed", "Todo", "TransactionView",
+]  # fmt: skip

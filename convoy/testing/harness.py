@@ -1,7 +1,7 @@
 """An app on the embedded runtime, in memory and in virtual time, behind plain calls."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterable, Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -16,7 +16,6 @@ from convoy.core.execution.view import KeyView
 from convoy.core.http import Http
 from convoy.core.keys import Key, session_for
 from convoy.core.storage.key_state import KeyState
-from convoy.core.storage.records import Acted, Entry, Hold, Todo
 from convoy.local.bus import SCHEDULED
 from convoy.local.embedded import Embedded, open_embedded
 from convoy.local.host import Host
@@ -30,6 +29,7 @@ from convoy.runtime.repository import Repository
 from convoy.testing.faults import Faults
 from convoy.testing.instance import Instance
 from convoy.testing.outside import Answer, outside
+from convoy.testing.views import Acted, Entry, Hold, Todo, entry_view
 from convoy.testing.watchdog import Watchdog
 
 _T = TypeVar("_T")
@@ -126,7 +126,7 @@ class Harness:
         self.settle()
         result = self.run(self.actions.wait(ticket))
         assert result is not None, "the action was never carried out"
-        return result
+        return Acted.of(result)
 
     def restart(self, *workflows: Workflow) -> None:
         """Replace the instance with a fresh one. Given `workflows`, this is a deployment."""
@@ -158,13 +158,18 @@ class Harness:
         return self.run(self.view(id).main())
 
     def hold(self, id: str | Key) -> Hold | None:
-        return self.state(id).head.hold
+        """Why the key stands still, or None."""
+        hold = self._state(id).head.hold
+        return Hold.of(hold) if hold else None
 
     def history(self, id: str | Key) -> list[Entry]:
-        return [entry for _, entry in self._all(self.state(id).history())]
+        """Oldest first."""
+        return [entry_view(entry) for _, entry in self._all(self._state(id).history())]
 
     def todos(self, id: str | Key) -> list[Todo]:
-        return [todo for _, todo in self._all(self.state(id).todos())]
+        """Those that are open."""
+        todos = self._all(self._state(id).todos())
+        return [Todo.of(self.key(id), cause, todo) for cause, todo in todos]
 
     def received(self, queue: str) -> list[Any]:
         """Take the replies, reports or events in a queue, as parsed JSON."""
@@ -174,16 +179,16 @@ class Harness:
         return self.run(self.embedded.broker.take(queue, 1_000_000))
 
     def view(self, id: str | Key) -> KeyView:
-        return KeyView(self.state(id), self.engine.workflows[self.key(id).workflow])
+        return KeyView(self._state(id), self.engine.workflows[self.key(id).workflow])
 
-    def state(self, id: str | Key) -> KeyState:
+    def _state(self, id: str | Key) -> KeyState:
         loaded = self.run(self._repository.load(self.key(id)))
         if loaded is None:
             raise NotFound(f"nothing is stored for {self.key(id)}")
         return loaded.state
 
-    def _all(self, items: Any) -> list[Any]:
-        async def collect() -> list[Any]:
+    def _all(self, items: AsyncIterable[_T]) -> list[_T]:
+        async def collect() -> list[_T]:
             return [item async for item in items]
 
         return self.run(collect())

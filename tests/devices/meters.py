@@ -8,8 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 from convoy import errors
 from convoy.core.http import HttpReply
 from convoy.core.keys import Key
-from convoy.core.storage.records import Moved
-from convoy.testing import Harness
+from convoy.testing import Harness, Moved
 
 # Blank settings count as absent, so these undo the short waits of the local settings.
 DEFAULTS = {"DEVICE_RESPONSE_SECONDS": "", "DEVICE_COMMUNICATION_RETRY_SECONDS": ""}

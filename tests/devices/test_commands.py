@@ -111,7 +111,7 @@ def test_a_cancellation_of_no_known_command_calls_a_person_and_stands_once_they_
     [todo] = meter.todos
     assert (todo.type, todo.role) == ("unmatched_cancel", "metering") and "'c'" in todo.text
 
-    [(cause, _)] = meter.app._all(meter.app.state(meter.key).todos())
+    [cause] = [todo.cause for todo in meter.todos]
     assert meter.app.act(meter.app.actions.close(meter.key, cause)).done
     meter.wait(90 * 24 * 3600)
     meter.ask("c", "remoteDisconnect")

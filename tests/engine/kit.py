@@ -3,7 +3,7 @@
 import asyncio
 
 from convoy import NEW, Entity, Lifecycle, NotYet, Op, Reject, State, Workflow
-from convoy.core.storage.records import Judged
+from convoy.testing import Judged
 
 
 def tx(id, op, order="A", **fields):

@@ -8,11 +8,13 @@ import pytest
 
 from convoy import Backoff
 from convoy.core.errors import Unavailable
+from convoy.core.storage import records
 from convoy.core.storage.messages import FORMAT, Sweep
-from convoy.core.storage.records import Polled
 from convoy.ports import QueueOptions
 from convoy.runtime.consumer import Consumer
-from tests.engine.kit import Script, add, create, judged, notes, outcomes, todo_types, tx
+from convoy.testing import Polled
+from tests.engine.kit import Script, add, create, notes, outcomes, todo_types, tx
+from tests.support.stored import stored, stored_history
 
 STRICT = {name: QueueOptions(max_deliveries=10) for name in ("ledger", "orders")}
 
@@ -63,7 +65,8 @@ def test_a_dead_letter_holds_its_key_and_says_that_it_was_overtaken(app, monkeyp
 
     app.act(app.actions.retry(app.key("A")))
     assert (outcomes(app), app.todos("A")) == ((["create", "A3", "A2", "A4"], [], []), [])
-    assert [e.transaction.id for e in judged(app) if e.transaction.overtaken] == ["A2"]
+    turns = [e.transaction for e in stored_history(app) if isinstance(e, records.Judged)]
+    assert [it.id for it in turns if it.overtaken] == ["A2"]
 
 
 @pytest.mark.parametrize("numbered", [True, False])
@@ -163,7 +166,7 @@ def test_what_a_consumer_commits_after_losing_its_lock_is_sent_although_it_dies(
     stalled = Consumer(
         app.engine.workflows["orders"], backend, app.engine.settings, app.engine.router, backend
     )
-    sweep = Sweep("due", app.state("A").head.index["due"], format=FORMAT, key=app.key("A"))
+    sweep = Sweep("due", stored(app).head.index["due"], format=FORMAT, key=app.key("A"))
     answer["status"] = "paid"
     with pytest.raises(Killed):
         app.run(stalled.handle(sweep, 1, None))

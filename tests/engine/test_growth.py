@@ -15,6 +15,7 @@ from convoy.core.storage.nodes import Root
 from convoy.core.storage.pages import Pages
 from convoy.core.storage.tree import Tree
 from tests.engine.kit import add, create, notes, outcomes, tx
+from tests.support.stored import stored
 
 
 @pytest.fixture
@@ -58,7 +59,7 @@ def test_a_small_order_is_one_row_written_in_one_call(app, calls):
 def test_one_transaction_to_a_message_is_one_commit_each(start):
     app = start(settings={"CONVOY_PACK_SIZE": "1"})
     app.send(create(), add("a"), add("b"))
-    assert (app.state("A").head.version, outcomes(app)[0]) == (3, ["create", "a", "b"])
+    assert (stored(app).head.version, outcomes(app)[0]) == (3, ["create", "a", "b"])
 
 
 def test_an_order_of_100000_transactions_costs_no_more_at_its_end(app, calls):
@@ -183,7 +184,7 @@ async def test_the_cache_of_pages_goes_by_their_real_size():
 def test_one_id_reused_without_end_costs_no_more_each_time(app):
     send_all(app, [create(), *[add("same", n) for n in range(3000)] * 2])
     assert len(outcomes(app)[1]) == 2999
-    assert len(app.run(app.state("A").ids.get("t/same"))) < 50
+    assert len(app.run(stored(app).ids.get("t/same"))) < 50
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -9,8 +9,8 @@ import pytest
 
 from convoy import NEW, Backoff, Entity, Lifecycle, Reject, State, Workflow
 from convoy.core.errors import Malformed
-from convoy.core.storage.records import Acted, Blocked
 from convoy.operate.actions import Refused
+from convoy.testing import Acted, Blocked
 from tests.engine.kit import Script, add, create, judged, notes, outcomes, todo_types, tx
 
 

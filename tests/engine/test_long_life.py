@@ -6,6 +6,7 @@ from convoy import NEW, Lifecycle, State, Workflow
 from convoy.core.errors import Misconfigured
 from convoy.runtime.pauses import PAUSE_DELAY_SECONDS
 from tests.engine.kit import Log, Script, add, create, notes, outcomes, todo_types, tx
+from tests.support.stored import stored
 
 EVENTS = {"ORDER_EVENTS_DESTINATION": "order-events"}
 
@@ -39,7 +40,7 @@ def test_events_are_kept_in_order_while_their_destination_is_down(start):
     app.advance(minutes=5)
     events = [(event["eventnumber"], event["type"]) for event in app.received("order-events")]
     assert events == [(1, "order.open"), (2, "order.awaiting_payment"), (3, "order.paid")]
-    assert app.state("A").head.index == {}
+    assert stored(app).head.index == {}
 
 
 def test_a_key_that_went_back_to_a_backup_does_not_reuse_its_message_ids(start):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from convoy.core.storage.records import Polled
+from convoy.testing import Polled
 from tests.engine.kit import add, create, judged, outcomes, todo_types, tx
 
 
@@ -99,7 +99,7 @@ def test_submit_polls_with_growing_delays_until_paid(app):
     assert app.export("A")["state"] == "awaiting_payment"
     app.advance(minutes=5)
     polls = [entry.at for entry in app.history("A") if isinstance(entry, Polled)]
-    assert [round(at - polls[0], 3) for at in polls] == [0, 1, 3]
+    assert [round((at - polls[0]).total_seconds(), 3) for at in polls] == [0, 1, 3]
     assert app.export("A")["state"] == "paid"
 
 

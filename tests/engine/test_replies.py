@@ -6,6 +6,7 @@ import pytest
 
 from convoy.core.errors import Misconfigured
 from tests.engine.kit import add, create, outcomes, todo_types, tx
+from tests.support.stored import stored
 
 
 def acks(app):
@@ -80,7 +81,7 @@ def test_the_requester_hears_the_end_of_what_it_asked_for(app):
 def test_a_queue_off_the_allow_list_gets_nothing_and_holds_nothing_up(app, queue):
     app.send(create(ack="fullReceive", ackQueue=queue), add("a", responseQueue=queue))
     assert (outcomes(app), todo_types(app)) == ((["create", "a"], [], []), ["reply_refused"])
-    assert app.state("A").head.outbox == {}
+    assert stored(app).head.outbox == {}
 
 
 def test_a_stray_reply_to_is_ignored(app):

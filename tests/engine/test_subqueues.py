@@ -6,6 +6,7 @@ import pytest
 
 from convoy import NEW, Entity, Lifecycle, Moment, Op, State, Workflow, rules
 from tests.engine.kit import outcomes, tx
+from tests.support.stored import stored
 
 
 class Run(Entity):
@@ -57,7 +58,7 @@ def line(name, minute):
 
 
 def counts(app):
-    return {name: subqueue.count for name, subqueue in app.state("A").head.subqueues.items()}
+    return {name: subqueue.count for name, subqueue in stored(app).head.subqueues.items()}
 
 
 @pytest.fixture

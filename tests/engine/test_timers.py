@@ -11,6 +11,7 @@ from convoy import NEW, STOP, Backoff, Entity, Lifecycle, Op, State, Workflow, r
 from convoy.core.errors import Misconfigured
 from convoy.runtime import monitor
 from tests.engine.kit import add, create, outcomes, todo_types, tx
+from tests.support.stored import stored
 
 NO_BATCH = {"CONVOY_MONITOR_SCHEDULE": "0 0 0 31 12 *"}
 
@@ -70,7 +71,7 @@ def test_a_deferred_request_runs_at_once_but_after_the_commit(start, deferred, c
     app = start(jobs.workflow)
     began = app.now
     app.send(tx("1", "note"))
-    assert (app.entity("A").state, app.state("A").head.version) == ("done", commits)
+    assert (app.entity("A").state, stored(app).head.version) == ("done", commits)
     assert app.now - began < timedelta(seconds=1)
 
 
@@ -95,7 +96,7 @@ def test_polling_grows_runs_out_quietly_and_leaves_the_rest_to_the_batch(start):
     jobs.ready.add("A")
     app.advance(minutes=1)
     assert (len(jobs.looks), app.entity("A").state) == (6, "done")
-    assert app.state("A").head.index == {}
+    assert stored(app).head.index == {}
 
 
 @pytest.mark.parametrize(
@@ -114,7 +115,7 @@ def test_one_chain_of_polls_goes_on_however_wake_ups_arrive(start, monkeypatch, 
     app.send(tx("1", "note"))
     app.advance(hours=1)
     assert jobs.delays == [20, 40, 80]
-    assert app.state("A").head.version <= 10
+    assert stored(app).head.version <= 10
 
 
 def test_a_failing_monitor_rule_is_retried_spends_no_poll_and_raises_a_todo_if_it_lasts(start):
@@ -154,7 +155,7 @@ def test_a_deadline_months_away_is_one_scheduled_message_and_costs_the_batch_not
     app.send(tx("1", "note"))
     app.advance(days=89, hours=23)
     assert app.run(app.embedded.broker.depth("orders")).scheduled == 1
-    assert app.state("A").head.version == 1
+    assert stored(app).head.version == 1
     app.advance(hours=2)
     assert app.entity("A").entered - began == timedelta(days=90)
 

@@ -11,6 +11,7 @@ from convoy.core.storage.messages import FORMAT, Sweep
 from convoy.ports import Message, Write
 from convoy.testing import Harness
 from tests.engine.kit import create, outcomes, todo_types, tx
+from tests.support.stored import stored
 
 
 class Old(Entity):
@@ -80,8 +81,8 @@ def test_old_code_that_meets_newer_state_holds_the_key_until_new_code_is_back(de
         assert app.todos("A") == []
         app.advance(hours=5)
         assert "waits for version 2" in app.todos("A")[0].text
-        assert app.state("A").head.version < 60
-        assert (app.state("A").count("held"), outcomes(app, "B")[0]) == (1, ["1"])
+        assert stored(app).head.version < 60
+        assert (stored(app).count("held"), outcomes(app, "B")[0]) == (1, ["1"])
     with deploy(UPGRADED) as app:
         app.advance(hours=6)  # each deployment's virtual clock starts afresh
         assert app.todos("A") == []

@@ -8,6 +8,7 @@ import pytest
 from convoy.core.errors import Misconfigured
 from convoy.core.http import HttpReply
 from convoy.testing import Harness
+from tests.support.stored import stored
 
 CREATE = {"id": "t1", "orderId": "A", "op": "create"}
 ADD = {"id": "t2", "orderId": "A", "op": "add", "amount": 5}
@@ -93,7 +94,7 @@ def test_a_restart_forgets_what_was_in_memory_and_can_deploy_a_new_version(app):
     app.restart(replace_version(app.engine.workflows["orders"], 2))
     assert not app.engine.consumers["orders"].tally
     app.send(ADD)
-    assert app.state("A").head.workflow_version == 2
+    assert stored(app).head.workflow_version == 2
 
 
 def replace_version(workflow, version):
