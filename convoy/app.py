@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
@@ -141,3 +141,11 @@ class Convoy:
     @cached_property
     def _azure(self) -> Backend:
         return self.connect(os.environ)
+
+
+def workflows_in(given: Iterable[Workflow | Convoy]) -> list[Workflow]:
+    return [
+        workflow
+        for it in given
+        for workflow in (it.workflows.values() if isinstance(it, Convoy) else [it])
+    ]

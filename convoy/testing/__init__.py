@@ -8,9 +8,10 @@ from convoy.testing.simulation.model import Model
 from convoy.testing.simulation.run import Run
 from convoy.testing.simulation.seeds import Simulation, SimulationFailed
 from convoy.testing.simulation.storm import Fault
-from convoy.testing.views import Acted, Blocked, Entry, Hold, Judged, Moved, Polled, Todo
+from convoy.testing.views import Acted, Blocked, Entry, Hold, Judged, Moved, Polled, Stepped, Todo
 
 __all__ = [
     "Acted", "Blocked", "Entry", "Fault", "Harness", "Hold", "HttpReply", "Judged", "Key", "Model",
-    "Moved", "Polled", "Run", "Simulation", "SimulationFailed", "Todo", "TransactionView",
+    "Moved", "Polled", "Run", "Simulation", "SimulationFailed", "Stepped", "Todo",
+    "TransactionView",
 ]  # fmt: skip

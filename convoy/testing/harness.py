@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from convoy.app import Convoy
+from convoy.app import Convoy, workflows_in
 from convoy.core import jsontext
 from convoy.core.define.workflow import Workflow
 from convoy.core.execution.view import KeyView
@@ -39,13 +39,14 @@ class Harness:
     """Use it in a `with`. Each call returns once all that it set off has happened.
 
     It runs the app in the current folder, with `workflows` in place of its own if they are given.
+    A `Convoy` among them stands for all its workflows and handlers.
     Requests that rules make to addresses other than the app's own go to `http`.
     Calls that take an ID mean the first workflow's, unless given a whole `Key`.
     """
 
     def __init__(
         self,
-        *workflows: Workflow,
+        *workflows: Workflow | Convoy,
         settings: Mapping[str, str] | None = None,
         http: Http | Answer | None = None,
         queues: Mapping[str, QueueOptions] | None = None,
@@ -67,7 +68,8 @@ class Harness:
         self._watchdog = Watchdog(self.faults)
         self._instance = self.run(self._start(app))
 
-    def _load(self, workflows: Sequence[Workflow]) -> App:
+    def _load(self, given: Sequence[Workflow | Convoy]) -> App:
+        workflows = workflows_in(given)
         convoy = Convoy(workflows) if workflows else None
         return load_app(self._root, convoy, settings=self._settings)
 
@@ -128,7 +130,7 @@ class Harness:
         assert result is not None, "the action was never carried out"
         return Acted.of(result)
 
-    def restart(self, *workflows: Workflow) -> None:
+    def restart(self, *workflows: Workflow | Convoy) -> None:
         """Replace the instance with a fresh one. Given `workflows`, this is a deployment."""
         if workflows:
             self._instance.app = self._load(workflows)

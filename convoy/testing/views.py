@@ -79,7 +79,16 @@ class Acted(Result, frozen=True):
         return cls(moment(it.at), it.id, it.kind, it.by, it.done, it.detail)
 
 
-Entry = Judged | Blocked | Moved | Polled | Acted
+class Stepped(Result, frozen=True):
+    """One of a transaction's steps returned or, unless `done`, was started."""
+
+    at: datetime
+    transaction: str
+    name: str
+    done: bool
+
+
+Entry = Judged | Blocked | Moved | Polled | Acted | Stepped
 
 
 def entry_view(it: records.Entry) -> Entry:
@@ -95,3 +104,5 @@ def entry_view(it: records.Entry) -> Entry:
             return Polled(at, it.kind, it.id, it.error)
         case records.Acted():
             return Acted.of(it)
+        case records.Stepped():
+            return Stepped(at, it.transaction, it.name, it.done)

@@ -15,6 +15,7 @@ from convoy.local.embedded import open_embedded
 from convoy.operate.control import Control
 from convoy.ports import Message
 from tests.engine.kit import outcomes, todo_types
+from tests.support.stored import stored
 
 
 class Erp:
@@ -286,7 +287,7 @@ def test_retention_trims_its_history_from_the_store_and_leaves_it_usable(start, 
     app.send(old[0], *postings("d"))
     assert (erp.ids[1500:], outcomes(app)[0][-3:], app.todos("A")) == ([*"abcd"], [*"bcd"], [])
     app.advance(days=3)
-    assert (app.history("A"), app.state("A").head.index) == ([], {})
+    assert (app.history("A"), stored(app).head.index) == ([], {})
 
 
 def test_it_can_be_erased(app, erp):

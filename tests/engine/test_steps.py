@@ -7,9 +7,9 @@ from decimal import Decimal
 import pytest
 
 from convoy import NEW, Lifecycle, Op, Reject, State, Workflow, rules
-from convoy.core.storage.records import Stepped
-from convoy.testing import HttpReply
+from convoy.testing import HttpReply, Stepped
 from tests.engine.kit import Log, outcomes, tx
+from tests.support.stored import stored
 
 URL = "https://erp.invalid/postings"
 
@@ -41,7 +41,9 @@ class Service:
         self.calls, self.keys, self.down, self.app = [], [], set(), None
 
     def step(self, context, name):
-        return context.step(name or "only", lambda key: self.call(f"{context.transaction_id}{name}", key))
+        return context.step(
+            name or "only", lambda key: self.call(f"{context.transaction_id}{name}", key)
+        )
 
     async def call(self, what, key):
         state = await self.app.admin.load(self.app.key("A"))
@@ -85,8 +87,7 @@ def serve(start, service):
 
 
 def steps(app):
-    entries = app._all(app.state("A").history())
-    return [(it.name, it.done) for _, it in entries if isinstance(it, Stepped)]
+    return [(it.name, it.done) for it in app.history("A") if isinstance(it, Stepped)]
 
 
 @pytest.mark.parametrize("kind", ["step", "request"])
@@ -122,7 +123,7 @@ def test_an_effect_never_runs_on_a_stale_cache(serve, service):
 def test_reads_and_rules_without_effects_still_share_a_commit(serve, service):
     app = serve(lambda context: context.http.request("GET", URL))
     app.send(*(tx(str(n), "do") for n in range(20)))
-    assert (app.state("A").head.version, service.keys) == (1, [None] * 20)
+    assert (stored(app).head.version, service.keys) == (1, [None] * 20)
 
 
 async def three_steps(service, context):
@@ -164,7 +165,7 @@ def test_a_later_attempt_and_a_correction_get_the_result_without_the_call(serve,
     key = app.key("A")
     app.act(app.actions.correct(key, app.run(app.actions.position(key, "1")), {"op": "do"}))
     assert (service.names, results) == (["1a", "1b", "1b", "1c"], [["1a", "1b", "1c"]] * 2)
-    assert app.run(app.state("A").payloads.first_under("s/")) == []
+    assert app.run(stored(app).payloads.first_under("s/")) == []
 
 
 def test_a_steps_error_reaches_its_caller_who_may_try_it_again(serve, service):
