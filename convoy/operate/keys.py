@@ -197,9 +197,8 @@ def _event(number: int, entry: Entry) -> Event:
         case Moved(kind=kind, id=id, source=source, target=target):
             return Event(number, at, "transition", id, target, entity=kind, previous=source)
         case Polled(kind=kind, id=id, error=error):
-            return Event(
-                number, at, "poll", id, "failed" if error else "polled", error, entity=kind
-            )
+            status = "waiting" if entry.waiting else "failed" if error else "polled"
+            return Event(number, at, "poll", id, status, error, entity=kind)
         case Acted(kind=kind, done=done, detail=detail, by=by):
             return Event(number, at, "action", kind, "done" if done else "refused", detail, by=by)
         case Stepped(transaction=id, name=name, done=done):

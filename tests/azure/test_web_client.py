@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 from aiohttp import web
 
-from convoy.core.errors import Unreachable
+from convoy.core.errors import NotYet, Unreachable
 from convoy.runtime.http import MAX_REPLY_BYTES, WebClient
 from tests.support.proxy import Proxy
 from tests.support.web import serving
@@ -107,3 +107,17 @@ async def test_a_failure_gives_its_reason_and_no_secret(client, port, url, heade
         with pytest.raises(Unreachable, match=reason) as failure:
             await client.request("GET", url, headers={"X-Key": header}, timeout=timeout)
     assert SECRET not in "".join(traceback.format_exception(failure.value))
+
+
+async def test_headers_are_found_in_any_case_and_stay_out_of_the_replys_text(client):
+    async def answer(request):
+        headers = [("Retry-After", "7"), ("Link", "<a>"), ("link", "<b>"), ("Set-Cookie", SECRET)]
+        return web.Response(status=429, headers=headers)
+
+    async with serving(answer) as port:
+        reply = await client.request("GET", f"http://127.0.0.1:{port}/")
+    assert (reply.headers["RETRY-after"], reply.headers.get("Link")) == ("7", "<a>, <b>")
+    assert SECRET not in repr(reply)
+    with pytest.raises(NotYet) as told:
+        reply.raise_for_status()
+    assert told.value.after == 7

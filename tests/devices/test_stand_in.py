@@ -116,8 +116,9 @@ def test_each_device_and_each_back_end_has_its_own_counter(meter):
 
 
 def test_a_request_that_breaks_the_contract_is_told_why(meter):
-    assert post(meter, "a", 1, key="b")[0] == 400
-    assert post(meter, "a", 1, notAfter=None) == (400, b"notAfter is missing")
+    assert post(meter, "a", 1, key="b").status == 400
+    incomplete = post(meter, "a", 1, notAfter=None)
+    assert (incomplete.status, incomplete.body) == (400, b"notAfter is missing")
     unknown = meter.app.embedded.http.request("GET", URL + "?deviceId=M&communicationId=a")
     assert (meter.app.run(unknown).status, cases(meter)) == (404, [])
 

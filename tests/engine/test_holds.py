@@ -45,8 +45,9 @@ def test_default_retries_are_spaced_and_ride_out_hours_unattended(start, script)
     assert app.todos("A") == []
     app.advance(hours=6)
     assert todo_types(app) == ["retrying"]
-    gaps = [round((b - a).total_seconds()) for a, b in pairwise(script.times("A1"))]
-    assert gaps[:5] == [1, 2, 4, 8, 16] and max(gaps) == 900
+    gaps = [(b - a).total_seconds() for a, b in pairwise(script.times("A1"))]
+    assert all(2**n / 2 <= gap <= 2**n for n, gap in enumerate(gaps[:10]))
+    assert {round(gap) for gap in gaps[11:]} == {900}
 
     script.troubles.clear()
     app.advance(minutes=15)

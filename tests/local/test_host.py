@@ -300,15 +300,18 @@ class Outside:
 async def test_calls_to_the_apps_own_address_are_answered_in_process_and_counted(make_app):
     async def answer(request):
         await asyncio.sleep({"slow": 11, "quick": 1}[request.route_params["name"]])
-        return func.HttpResponse(request.get_body(), status_code=int(request.headers["x-status"]))
+        status = request.headers["x-status"]
+        return func.HttpResponse(
+            request.get_body(), status_code=int(status), headers={"x-STATUS": status}
+        )
 
     async with world_of(make_app(answer=answer), outside=Outside()) as world:
         request, url = world.backend.http.request, "http://localhost:7071/api/things/"
         json = {"amount": Decimal("1.10")}
         reply = await request("POST", url + "quick", json=json, headers={"X-Status": "201"})
-        assert reply == (201, b'{"amount":1.10}')
-        assert await request("GET", url + "broken") == (500, b"")
+        assert reply == HttpReply(201, b'{"amount":1.10}', {"X-Status": "201"})
+        assert await request("GET", url + "broken") == HttpReply(500, b"")
         with pytest.raises(Unreachable, match="within 10 s"):
             await request("GET", url + "slow")
-        assert await request("GET", "http://localhost:70710/api") == (200, b"outside")
+        assert await request("GET", "http://localhost:70710/api") == HttpReply(200, b"outside")
     assert world.http.calls == {"api/things/{name}/{number:int?}": 3}

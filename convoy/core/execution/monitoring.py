@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from convoy.core.define.lifecycle import Backoff
 from convoy.core.errors import SteppedBack
+from convoy.core.execution import retries
 from convoy.core.execution.attempt import attempt
 from convoy.core.execution.context import Context
 from convoy.core.execution.executor import Verdict
 from convoy.core.execution.machine import Machine
-from convoy.core.execution.retries import next_try
 from convoy.core.execution.step import Step
 from convoy.core.http import Http, HttpReply
 from convoy.core.storage.entries import Cause, history, kind_and_id
@@ -55,7 +55,7 @@ async def run_due(
 def prompt_all(step: Step) -> None:
     """Have the monitor rules that wait for each batch run just after this commit."""
     for name, watch in step.head.live.items():
-        if watch.batch:
+        if watch.batch and not watch.timed:
             step.state.set_watch(name, replace(watch, poll_at=step.clock()))
 
 
@@ -71,7 +71,8 @@ async def _run(step: Step, machine: Machine, name: str, watch: Watch) -> None:
         if not watch.snoozes:  # or the history has this poll already
             step.state.record(Polled(machine.time, kind, id))
         step.polls += 1
-    step.state.set_watch(name, replace(watch, failures=0, snoozes=0, todo_at=None, entry=None))
+    untroubled = replace(watch, failures=0, snoozes=0, timed=False, todo_at=None, entry=None)
+    step.state.set_watch(name, untroubled)
     await step.state.close_todo(Cause.monitor(name))
     http = _Observed(step.environment.http)
     environment = step.environment._replace(http=http)
@@ -80,7 +81,7 @@ async def _run(step: Step, machine: Machine, name: str, watch: Watch) -> None:
         if http.stepped_back and after.poll_at is None:
             # The rules caught it. Each batch comes in the same order, and might never let them in.
             snoozes = watch.snoozes + 1
-            after = replace(after, poll_at=next_try(step, snoozes), snoozes=snoozes)
+            after = replace(after, poll_at=retries.after_not_yet(step, snoozes), snoozes=snoozes)
         step.state.set_watch(name, _paced(after, machine.time))
 
 
@@ -124,21 +125,21 @@ async def _retry_later(step: Step, name: str, watch: Watch, verdict: Verdict) ->
     A "not yet" is no failure. It can go on without end, so the history has it only when it is news.
     """
     now, failures, snoozes = step.clock(), watch.failures, watch.snoozes
-    if verdict.kind == "not_yet":
+    if waiting := verdict.kind == "not_yet":
         snoozes += 1
-        poll_at: float | None = next_try(step, snoozes, verdict.after)
+        poll_at: float | None = retries.after_not_yet(step, snoozes, verdict.after)
         news = verdict.reason != await _last_reason(step, watch)
     else:
         failures += 1
         news = failures <= step.workflow.retry.attempts
-        poll_at = next_try(step, failures) if news else None
-    polled = Polled(now, *kind_and_id(name), verdict.reason)
+        poll_at = retries.after_failure(step, failures) if news else None
+    polled = Polled(now, *kind_and_id(name), verdict.reason, waiting)
     entry = step.state.record(polled) if news else watch.entry
     todo_at = watch.todo_at if watch.entry else now + step.workflow.todo_after.total_seconds()
     deadline = watch.deadline if watch.deadline and watch.deadline > now else None
     watch = Watch(
-        poll_at, watch.polls, deadline, failures, batch=True,
-        snoozes=snoozes, todo_at=todo_at, entry=entry,
+        poll_at, watch.polls, deadline, failures, batch=watch.batch or not waiting,
+        snoozes=snoozes, timed=bool(verdict.after), todo_at=todo_at, entry=entry,
     )  # fmt: skip
     step.state.set_watch(name, watch)
     if poll_at is None or todo_at is None or todo_at <= now:

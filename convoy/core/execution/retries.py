@@ -4,9 +4,21 @@ from convoy.core import jitter
 from convoy.core.execution.step import Step
 
 
-def next_try(step: Step, tries: int, after: float | None = None) -> float:
-    """Following so many failures, or so many "not yet"s, of which the last may have said when."""
+def after_failure(step: Step, failures: int) -> float:
+    """Jitter ends when the delays stop growing.
+
+    The keys are well apart by then, and more of it would shorten the outage that they ride out.
+    """
+    retry = step.workflow.retry
+    delay = retry.delay(failures)
+    if failures == 1 or delay > retry.delay(failures - 1):
+        delay = jitter.shorten(delay, step.head.key, failures)
+    return step.clock() + delay
+
+
+def after_not_yet(step: Step, snoozes: int, asked: float | None = None) -> float:
+    """Jitter never ends here, so a key that keeps stepping back never keeps its rivals."""
     key = step.head.key
-    if after:
-        return step.clock() + jitter.lengthen(after, key, tries)
-    return step.clock() + jitter.shorten(step.workflow.retry.delay(tries), key, tries)
+    if asked:
+        return step.clock() + jitter.lengthen(asked, key, snoozes)
+    return step.clock() + jitter.shorten(step.workflow.retry.delay(snoozes), key, snoozes)

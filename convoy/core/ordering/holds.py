@@ -17,8 +17,8 @@ from enum import Enum, auto
 
 from msgspec.structs import replace
 
+from convoy.core.execution import retries
 from convoy.core.execution.executor import Verdict
-from convoy.core.execution.retries import next_try
 from convoy.core.execution.step import Step
 from convoy.core.storage.entries import Cause
 from convoy.core.storage.messages import Transaction
@@ -101,7 +101,7 @@ async def block(step: Step, position: str, transaction: Transaction, verdict: Ve
     if verdict.kind == "not_yet":
         hold = _after(step, Event.NOT_YET, *about)
         snoozes = hold.snoozes + 1
-        retry_at = next_try(step, snoozes, verdict.after)
+        retry_at = retries.after_not_yet(step, snoozes, verdict.after)
         hold = replace(hold, snoozes=snoozes, retry_at=retry_at, timed=bool(verdict.after))
     elif verdict.kind == "failed" and failures < retry.attempts:
         hold = _failed(step, *about)
@@ -115,7 +115,7 @@ async def block(step: Step, position: str, transaction: Transaction, verdict: Ve
 def _failed(step: Step, position: str, id: str, reason: str) -> Hold:
     hold = _after(step, Event.FAILED, position, id, reason)
     failures = hold.attempts + 1
-    return replace(hold, attempts=failures, retry_at=next_try(step, failures))
+    return replace(hold, attempts=failures, retry_at=retries.after_failure(step, failures))
 
 
 def presume_failure(step: Step, position: str, id: str, reason: str) -> str:

@@ -74,6 +74,8 @@ class Watch(Record, frozen=True):
     """How far in the past the last run set its deadline."""
     snoozes: int = 0
     """Times that its rules said "not yet", since they last got through."""
+    timed: bool = False
+    """Whether they said how long to wait, so that the end of a hold does not run them sooner."""
     todo_at: float | None = None
     """When they will have failed or waited long enough for a to-do. None once it is open."""
     entry: int | None = None
@@ -299,6 +301,8 @@ class Polled(_Entry, frozen=True):
     kind: str
     id: str
     error: str | None = None
+    waiting: bool = False
+    """Whether that was a "not yet", and so no failure."""
 
 
 class Acted(_Entry, frozen=True):
