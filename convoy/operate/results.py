@@ -225,8 +225,9 @@ class KeyDetail(Result, frozen=True):
 class Event(Result, frozen=True):
     """An entry of a key's history, which reads as `subject`, `outcome` and `detail`.
 
-    `outcome` is a transaction's outcome, a hold's kind, the state entered, `polled` or `failed`,
-    or an action's `done` or `refused`. `entity` is the kind of the entity that `subject` names.
+    `outcome` is a transaction's outcome, a hold's kind, the state entered, a poll's `polled`,
+    `failed` or `waiting`, or an action's `done` or `refused`. `entity` is the kind of the entity
+    that `subject` names.
     """
 
     number: int

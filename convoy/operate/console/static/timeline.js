@@ -43,7 +43,11 @@ const HEADLINES = {
     ),
   step: ({ subject, outcome }) => h("p.line", h("b", "Step"), h("code", subject), badge(outcome)),
   poll: ({ outcome }, whose) =>
-    h("p.line", { failed: "A check failed", waiting: "A check has to wait" }[outcome] ?? "Polled", whose),
+    h(
+      "p.line",
+      { failed: "A check failed", waiting: "A check has to wait" }[outcome] ?? "Polled",
+      whose,
+    ),
   hold: ({ subject, outcome, attempts }) =>
     h(
       "p.line",
