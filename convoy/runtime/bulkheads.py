@@ -16,7 +16,6 @@ nobody has called has proved nothing.
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Final
 
@@ -67,15 +66,7 @@ class Bulkheads:
         self._clock = clock
         self._hosts: dict[str, _Host] = {}
 
-    async def request(
-        self,
-        method: str,
-        url: str,
-        *,
-        json: Any = None,
-        headers: Mapping[str, str] | None = None,
-        timeout: float = 10,
-    ) -> HttpReply:
+    async def request(self, method: str, url: str, **options: Any) -> HttpReply:
         name = origin(url)
         host = self._hosts.setdefault(name, _Host())
         if host.is_full:
@@ -84,9 +75,7 @@ class Bulkheads:
         host.in_flight += 1
         started, answered = self._clock(), False
         try:
-            reply = await self._http.request(
-                method, url, json=json, headers=headers, timeout=timeout
-            )
+            reply = await self._http.request(method, url, **options)
             answered = reply.status < 500  # a gateway answers 504 for a service that hangs
             return reply
         finally:
