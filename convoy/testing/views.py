@@ -62,6 +62,8 @@ class Polled(Result, frozen=True):
     kind: str
     id: str
     error: str | None
+    waiting: bool
+    """Whether that was a "not yet", and so no failure."""
 
 
 class Acted(Result, frozen=True):
@@ -101,7 +103,7 @@ def entry_view(it: records.Entry) -> Entry:
         case records.Moved():
             return Moved(at, it.kind, it.id, it.source, it.target)
         case records.Polled():
-            return Polled(at, it.kind, it.id, it.error)
+            return Polled(at, it.kind, it.id, it.error, it.waiting)
         case records.Acted():
             return Acted.of(it)
         case records.Stepped():

@@ -10,11 +10,11 @@ import pytest
 
 from convoy import NEW, Backoff, Entity, Lifecycle, NotYet, Op, State, Workflow
 from convoy.core.errors import Unreachable
-from convoy.core.storage.records import Blocked, Polled
 from convoy.ports import Message
 from convoy.runtime.bulkheads import CAP
-from convoy.testing import HttpReply
+from convoy.testing import Blocked, HttpReply, Polled
 from tests.engine.kit import Script, create, notes, todo_types, tx
+from tests.support.stored import stored
 
 ERP = "http://erp.test/"
 SETTINGS = {
@@ -104,7 +104,7 @@ def troubles(app, key="A"):
 
 def spent(app, key="A"):
     """Attempts, polls and failures."""
-    head = app.state(key).head
+    head = stored(app, key).head
     watches = sum(watch.polls + watch.failures for watch in head.live.values())
     return watches + (head.hold.attempts if head.hold else 0)
 
@@ -177,7 +177,8 @@ def test_a_long_wait_spends_nothing_is_recorded_once_and_raises_a_todo(start, op
     assert app.todos("A")[0].text.endswith(": the service answered 429")
     app.advance(hours=5)
     assert seconds <= min(service.gaps()) and max(service.gaps()) <= seconds + 60
-    assert (spent(app), len(troubles(app))) == (0, 1)
+    [entry] = troubles(app)
+    assert spent(app) == 0 and (op == "call" or entry.waiting)
     service.reply = HttpReply(200, b"")
     app.advance(hours=3)
     assert (app.entity("A").state, app.todos("A")) == ("done", [])
@@ -203,7 +204,7 @@ def test_unsent_messages_are_tried_again_apart(start):
     app = start(settings={"ORDER_EVENTS_DESTINATION": "events"})
     app.faults.outage("events", minutes=1)
     app.send(*[create(order=key) for key in KEYS[:20]])
-    due = {app.state(key).head.outbox["events"].retry_at for key in KEYS[:20]}
+    due = {stored(app, key).head.outbox["events"].retry_at for key in KEYS[:20]}
     assert len(due) == 20 and max(due) <= app.now.timestamp() + 5
 
 
