@@ -17,6 +17,7 @@ from convoy.local.database import is_out_of_room
 from convoy.operate import wheel
 from convoy.operate.wheel import Files
 
+SAMPLE = "samples/postings.jsonl"
 _STARTER = wheel.PACKAGE / "operate/starter"
 _ENGINE_SETTINGS = ("FUNCTIONS_", "AzureWebJobs", "ServiceBus", "Tables", "CONVOY_")
 _EXAMPLE = ("functions/", "samples/", "tests/")
@@ -100,9 +101,7 @@ def _missing(folder: Path, files: Files) -> Files:
     unwanted: list[str] = []
     if _has_any(folder, "function_app.py"):
         unwanted += _NEW_APPS_ONLY
-    if _registers_convoy(folder) or _has_any(
-        folder, "functions.py", "functions/workflows.py", "functions/tickets.py"
-    ):
+    if _registers_convoy(folder) or _has_any(folder, "functions.py", "functions/workflows.py"):
         unwanted += _EXAMPLE
     if _has_any(folder, *_DEPLOYMENT):
         unwanted += _DEPLOYMENT

@@ -382,9 +382,9 @@ def test_the_diagram_is_the_lifecycle(convoy):
 
 
 def test_init_makes_an_app_whose_sample_runs(convoy):
-    assert "convoy run samples/tickets.jsonl" in convoy("init", "mine").out
+    assert "convoy run samples/postings.jsonl" in convoy("init", "mine").out
     assert "Added nothing" in convoy("init", "mine").out
     assert convoy("init", "mine", "--refresh").code == 0
 
-    with convoy.start("run", "samples/tickets.jsonl", cwd="mine") as process:
-        assert "convoy export tickets" in process.stdout.read()
+    with convoy.start("run", "samples/postings.jsonl", cwd="mine") as process:
+        assert "convoy export postings" in process.stdout.read()

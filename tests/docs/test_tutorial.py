@@ -45,12 +45,18 @@ def test_the_workflow_has_under_sixty_lines():
 
 
 def test_it_works_from_an_empty_folder(tmp_path, monkeypatch):
-    follow(STEPS, tmp_path, monkeypatch)
+    assert "6 passed" in follow(STEPS, tmp_path, monkeypatch)
 
 
 def test_the_first_releases_still_works_up_to_its_deployment(release, tmp_path, monkeypatch):
+    """Its readers have the tickets that its `convoy init` wrote, which today's leaves alone."""
+    starter = release / "convoy/operate/starter"
+    for file in [*starter.rglob("*tickets*.in"), starter / "functions/workflows.py.in"]:
+        copy = tmp_path / file.relative_to(starter).with_suffix("")
+        copy.parent.mkdir(exist_ok=True)
+        copy.write_bytes(file.read_bytes())
     steps = takewhile(lambda step: step.language != "json", blocks(release / "docs/tutorial.md"))
-    follow([*steps, Block("sh", "", "pytest", 0)], tmp_path, monkeypatch)
+    assert "7 passed" in follow([*steps, Block("sh", "", "pytest", 0)], tmp_path, monkeypatch)
 
 
 def follow(steps, tmp_path, monkeypatch):
@@ -72,4 +78,4 @@ def follow(steps, tmp_path, monkeypatch):
                     else:
                         printed = run(tmp_path, "sh", "-c", command)
     assert compared
-    assert "7 passed" in printed
+    return printed

@@ -39,14 +39,14 @@ def copy(app, tmp_path):
 
 def test_it_is_small_and_its_own_tests_pass(copy):
     assert len(contents(copy)) <= 30
-    assert "4 passed" in python(copy, "-P", "-m", "pytest")
+    assert "3 passed" in python(copy, "-P", "-m", "pytest")
 
 
 def test_its_code_is_tidy_and_typed(app, tmp_path):
     python(app, "-m", "ruff", "check", "--no-cache")
     python(app, "-m", "ruff", "format", "--no-cache", "--check")
     strict = ("--strict", "--follow-imports=silent", f"--cache-dir={tmp_path}")
-    python(app, "-m", "mypy", *strict, "functions/tickets.py")
+    python(app, "-m", "mypy", *strict, "functions/workflows.py")
 
 
 def test_nothing_of_the_bundled_business_is_left(app):
@@ -62,8 +62,8 @@ def test_nothing_of_the_bundled_business_is_left(app):
 def test_it_has_every_function_of_the_bundled_app_that_is_not_about_its_business(app):
     bundled = {it.name for it in load_app(ROOT).functions}
     assert {it.name for it in load_app(app).functions} == {
-        "tickets_consumer",
-        "tickets_dead_letters",
+        "postings_consumer",
+        "postings_dead_letters",
         *(name for name in bundled if not THE_BUNDLED_BUSINESS.search(name.replace("_", " "))),
     }
 
@@ -71,11 +71,10 @@ def test_it_has_every_function_of_the_bundled_app_that_is_not_about_its_business
 def test_its_template_compiles_clean_and_follows_its_code(copy, monkeypatch):
     app = copy
     (app / "functions/workflows.py").write_text(
-        "from dataclasses import replace\n"
         "from convoy import Convoy\n"
-        "from functions.tickets import tickets\n"
-        "cases = replace(tickets, name='cases')\n"
-        "convoy = Convoy([tickets, cases], prefix='desk-', connection='DeskBus')\n"
+        "convoy = Convoy(prefix='desk-', connection='DeskBus')\n"
+        "for name in ('tickets', 'cases'):\n"
+        "    convoy.handler(name, key=name)(lambda body, context: None)\n"
     )
     bicep = shutil.which("bicep", path=ROOT / ".tools/bin") or tools.program(
         "bicep", "put it on PATH, or install micromamba and run `make test`"
@@ -119,9 +118,10 @@ def test_microsofts_runtime_indexes_what_is_uploaded_from_its_requirements_alone
 def test_it_runs_its_sample_and_is_healthy(convoy, tmp_path):
     run(tmp_path, CONVOY, "init", "new app")
     app = tmp_path / "new app"
-    run(app, *convoy, "run", "samples/tickets.jsonl")
-    exported = map(json.loads, run(app, *convoy, "export", "tickets").splitlines())
-    assert {it["ticketId"]: it["state"] for it in exported} == {"T-1": "open", "T-2": "answered"}
+    printed = run(app, *convoy, "run", "samples/postings.jsonl")
+    assert re.findall("cash: posted (.*)", printed) == ["100", "-40", "15"]
+    exported = map(json.loads, run(app, *convoy, "export", "postings").splitlines())
+    assert {it["account"]: len(it["applied"]) for it in exported} == {"bank": 2, "cash": 3}
     run(app, *convoy, "doctor")
 
 
@@ -136,7 +136,7 @@ def test_it_serves_its_console_and_api(copy):
             url = console.replace("/console", "/convoy/status")
             status = Request(url, headers={"x-functions-key": token})
             with build_opener(ProxyHandler({})).open(status, timeout=30) as answer:
-                assert b"tickets" in answer.read()
+                assert b"postings" in answer.read()
         finally:
             server.terminate()
 

@@ -44,8 +44,8 @@ def test_an_existing_app_gets_what_it_lacks_and_works_once_the_printed_lines_are
     assert after.items() >= before.items()
     # No list of uploads that leaves out its own modules, and no second deployment in its infra/.
     assert {re.sub(r".*\.whl", "the wheel", name) for name in after.keys() - before} == {
-        *("functions/__init__.py", "functions/tickets.py", "functions/workflows.py"),
-        *("samples/tickets.jsonl", "tests/test_tickets.py"),
+        *("functions/__init__.py", "functions/workflows.py"),
+        *("samples/postings.jsonl", "tests/test_postings.py"),
         *("the wheel", "local.settings.sample.json", ".gitignore"),
     }
     additions = dict(re.findall(r"Add to (.*):\n((?:  .*\n)+)", printed))
@@ -53,15 +53,15 @@ def test_an_existing_app_gets_what_it_lacks_and_works_once_the_printed_lines_are
     for name, lines in additions.items():
         with (existing / name).open("a") as file:
             file.write(re.sub("(?m)^  ", "", lines))
-    assert "5  applied" in run(existing, CONVOY, "run", "samples/tickets.jsonl")
-    assert "4 passed" in python(existing, "-m", "pytest")
+    assert "5  applied" in run(existing, CONVOY, "run", "samples/postings.jsonl")
+    assert "3 passed" in python(existing, "-m", "pytest")
     assert create(existing) == ([], {})
 
 
 def test_the_example_does_not_hide_a_module_called_functions(existing):
     put(existing / "functions.py")
     written, lines = create(existing)
-    assert not [name for name in written if "tickets" in name or name.startswith("functions")]
+    assert not [name for name in written if "postings" in name or name.startswith("functions")]
     assert "Convoy([" in lines["function_app.py"][0]
 
 
@@ -70,7 +70,7 @@ def test_a_list_of_uploads_that_would_leave_out_the_wheel_is_noticed(existing):
     assert create(existing).lines_to_add[".funcignore"] == ["!/*.whl"]
 
 
-@pytest.mark.parametrize("name", ["README.md", ".gitignore", "tests/test_tickets.py", "host.json"])
+@pytest.mark.parametrize("name", ["README.md", ".gitignore", "tests/test_postings.py", "host.json"])
 def test_a_new_app_leaves_a_file_that_is_there_as_it_is(tmp_path, name):
     put(tmp_path / name)
     assert "function_app.py" in create(tmp_path).written

@@ -25,7 +25,7 @@ async def init(
         say(f"The app now pins {scaffold.refresh(folder)}. Run its tests before you deploy.")
         return
     written, lines_to_add = scaffold.create(folder)
-    if "function_app.py" in written and "samples/tickets.jsonl" in written:
+    if "function_app.py" in written and scaffold.SAMPLE in written:
         say(f"Created an app in {folder.resolve()}.")
     else:
         tops = {"infra/" if name.startswith("infra/") else name for name in written}
@@ -37,8 +37,8 @@ async def init(
     say("Then try it:" if lines_to_add else "Try it:")
     if not folder.samefile(Path.cwd()):
         say(f"  cd {shell_word(str(folder))}")
-    if "samples/tickets.jsonl" in written:
-        say("  convoy run samples/tickets.jsonl")
+    if scaffold.SAMPLE in written:
+        say(f"  convoy run {scaffold.SAMPLE}")
     for command in ("convoy doctor", "convoy serve", "pytest"):
         say(f"  {command}")
 
