@@ -165,9 +165,11 @@ class Actions:
 
 def fit_to_send(admin: Admin, key: Key, kind: ActionKind, fields: Any, id: str) -> Transaction:
     """The transaction that an operator wrote, if it is well formed and meant for this key."""
-    reader = admin.ledger
+    reader, workflow = admin.ledger, admin.workflows[key.workflow]
+    if kind == "apply" and not workflow.lifecycles:
+        raise Malformed(f"{workflow.name} is a handler, and has no operator ops")
     transaction = reader.correction(key, fields, id, admin.clock())
     reader.check_meant_for(key, fields)
-    if flaw := admin.workflows[key.workflow].parse(transaction, operator=kind == "apply").flaw:
+    if flaw := workflow.parse(transaction, operator=kind == "apply").flaw:
         raise Malformed(f"the transaction is malformed: {flaw}")
     return transaction

@@ -183,6 +183,8 @@ class OperatorOp(Result, frozen=True):
 
 
 class WorkflowView(Result, frozen=True):
+    """A handler has no `lifecycles`."""
+
     name: str
     id_field: str
     per_customer: bool
@@ -226,8 +228,8 @@ class Event(Result, frozen=True):
     """An entry of a key's history, which reads as `subject`, `outcome` and `detail`.
 
     `outcome` is a transaction's outcome, a hold's kind, the state entered, a poll's `polled`,
-    `failed` or `waiting`, or an action's `done` or `refused`. `entity` is the kind of the entity
-    that `subject` names.
+    `failed` or `waiting`, an action's `done` or `refused`, or a step's `started` or `done`.
+    `entity` is the kind of the entity that `subject` names.
     """
 
     number: int

@@ -131,7 +131,11 @@ async def _print_effects(site: Site, key: Key, after: int) -> None:
         say("It is still held:")
         await print_hold(site, key)
     elif detail.state and not detail.erased:
-        say(f"Its state is {detail.state}, and nothing waits.")
+        say(
+            f"Its state is {detail.state}, and nothing waits."
+            if detail.entities
+            else "Nothing waits."
+        )
 
 
 async def act_on_all(

@@ -9,7 +9,7 @@ from typing import Any
 from convoy.core import jsontext
 from convoy.ledger_files import standard_input
 from convoy.operate.actions import Refused
-from convoy.operate.cli.output import printable
+from convoy.operate.cli.output import printable, stdout
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def interruptible() -> Iterator[None]:
 
 
 def confirm(question: str) -> None:
-    sys.stdout.flush()
+    stdout().flush()
     print(printable(question), "[y/N] ", end="", file=sys.stderr, flush=True)
     with interruptible():
         answer = standard_input().readline().decode(errors="replace")

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from convoy.operate import provisioning, scaffold
 from convoy.operate.cli.ledger_schema import ledger_schema
 from convoy.operate.cli.options import AnyWorkflow
-from convoy.operate.cli.output import say, shell_word
+from convoy.operate.cli.output import note, say, shell_word
 from convoy.operate.cli.site import current_app, load_here
 from convoy.operate.lookup import workflow_named
 
@@ -67,7 +67,7 @@ async def emulator() -> None:
 
 
 async def schema() -> None:
-    """Print the JSON Schema of a ledger message, generated from the app's ops."""
+    """Print the JSON Schema of a ledger message, generated from the app's ops and handlers."""
     print(json.dumps(ledger_schema([*current_app().convoy.workflows.values()]), indent=2))
 
 
@@ -80,4 +80,7 @@ async def diagram(workflow: AnyWorkflow = None) -> None:
         for chosen in workflows
         for lifecycle in chosen.by_kind.values()
     ]
-    print("\n\n".join(diagrams))
+    if diagrams:
+        print("\n\n".join(diagrams))
+    else:
+        note("There is nothing to draw, as a handler has no lifecycle.")

@@ -5,6 +5,7 @@ import gc
 import io
 import logging
 import sys
+from contextlib import nullcontext
 from functools import wraps
 from importlib import import_module
 from typing import Any
@@ -15,7 +16,7 @@ from convoy.core.errors import ConvoyError, Interrupted, Malformed
 from convoy.core.jsontext import show
 from convoy.operate.actions import Refused
 from convoy.operate.cli.ending import complain
-from convoy.operate.cli.output import printable
+from convoy.operate.cli.output import printable, reserved_stdout
 from convoy.operate.lookup import NotFound
 
 NEEDS_ATTENTION, BAD_INPUT, UNAVAILABLE = 1, 2, 3
@@ -28,7 +29,8 @@ def invoke(module: str, name: str, arguments: list[str]) -> int:
     @wraps(command)
     def call(**options: Any) -> None:
         _require_text(options)
-        code = asyncio.run(command(**options))
+        with reserved_stdout() if options.get("json") else nullcontext():
+            code = asyncio.run(command(**options))
         sys.stdout.flush()  # here, where a closed pipe ends the command quietly
         raise typer.Exit(code or 0)
 

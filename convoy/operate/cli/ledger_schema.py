@@ -63,10 +63,13 @@ def ledger_schema(workflows: Sequence[Workflow]) -> _Schema:
 def _define(name: str, model: type[BaseModel], definitions: dict[str, _Schema]) -> list[str]:
     """Returns the required fields, which the definition leaves out: an envelope may give them."""
     schema = model.model_json_schema(ref_template=f"#/$defs/{name}.{{model}}")
+    parts = schema.get("$defs", {})
+    if "$ref" in schema:  # it contains itself, or it only wraps another model
+        schema = parts[schema["$ref"].rpartition(".")[2]]
     spelled = to_camel if issubclass(model, Op) else str  # only an op takes any spelling
-    fields = {spelled(field): value for field, value in schema["properties"].items()}
+    fields = {spelled(field): value for field, value in schema.get("properties", {}).items()}
     definitions[name] = {"type": "object", "properties": fields}
-    definitions.update({f"{name}.{inner}": part for inner, part in schema.get("$defs", {}).items()})
+    definitions.update({f"{name}.{inner}": part for inner, part in parts.items()})
     return [spelled(field) for field in schema.get("required", [])]
 
 

@@ -156,7 +156,9 @@ async def show(
 
 async def _print_key(site: Site, detail: KeyDetail) -> None:
     key = detail.key.key
-    say(f"{key}: {detail.state or 'not created'}, {counted(detail.transactions, 'transaction')}")
+    has_state = detail.erased or site.admin.workflows[key.workflow].lifecycles
+    state = f"{detail.state or 'not created'}, " if has_state else ""
+    say(f"{key}: {state}{counted(detail.transactions, 'transaction')}")
     if detail.hold or HELD in detail.subqueues:
         say()
         say("Held")

@@ -16,9 +16,11 @@ Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]
 Customer = Annotated[
     str | None, Option("--customer", metavar="ID", help="The customer that the key belongs to.")
 ]
-WorkflowName = Annotated[str, Argument(metavar="WORKFLOW", help="For example, orders.")]
+WorkflowName = Annotated[
+    str, Argument(metavar="WORKFLOW", help="A workflow's or a handler's name.")
+]
 AnyWorkflow = Annotated[
-    str | None, Argument(metavar="WORKFLOW", help="Without it, every workflow.")
+    str | None, Argument(metavar="WORKFLOW", help="Without it, every workflow and handler.")
 ]
 KeyId = Annotated[str, Argument(metavar="KEY", help="The key's ID in the ledger.")]
 AnyKey = Annotated[str | None, Argument(metavar="KEY", help="The key's ID in the ledger.")]

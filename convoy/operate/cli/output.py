@@ -3,14 +3,32 @@
 import json
 import shlex
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 from convoy.operate.results import to_json
 
 MOST_ROWS = 200
 _T = TypeVar("_T")
+_reserved: ContextVar[TextIO] = ContextVar("reserved")
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[None]:
+    """Keep the standard output for a script. What the app's own code prints goes to stderr."""
+    token = _reserved.set(sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _reserved.reset(token)
+
+
+def stdout() -> TextIO:
+    return _reserved.get(sys.stdout)
 
 
 def printable(text: str) -> str:
@@ -26,7 +44,7 @@ def say(text: str = "") -> None:
 
 def note(text: str) -> None:
     """For the person at the terminal, and not for a script that reads the output."""
-    sys.stdout.flush()
+    stdout().flush()
     print(printable(text), file=sys.stderr)
 
 
@@ -34,7 +52,7 @@ def emit(value: Any) -> None:
     """One line of JSON, in UTF-8 whatever the locale."""
     line = printable(to_json(value).decode())
     # Unbuffered, a write that a full disk cuts short raises nothing. The next one does.
-    sys.stdout.buffer.writelines((line.encode(), b"\n"))
+    stdout().buffer.writelines((line.encode(), b"\n"))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:

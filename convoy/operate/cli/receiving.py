@@ -1,6 +1,5 @@
 """The command that stands in for the receivers of embedded queues."""
 
-import sys
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from convoy.core.errors import Malformed
 from convoy.core.jsontext import show
 from convoy.local.lanes import Stored
 from convoy.operate.cli.options import Data, Json
-from convoy.operate.cli.output import emit, say, table, when
+from convoy.operate.cli.output import emit, say, stdout, table, when
 from convoy.operate.cli.site import open_site
 
 
@@ -42,7 +41,7 @@ async def messages(
             for stored in page:
                 _print(stored, json)
             if take:
-                sys.stdout.flush()  # what could not be written must stay
+                stdout().flush()  # what could not be written must stay
                 await sent.remove(page)
             start = page[-1].number + 1
         if not start and not json:
@@ -53,8 +52,10 @@ def _print_counts(counts: dict[str, int], as_json: bool) -> None:
     if as_json:
         for queue, count in counts.items():
             emit({"queue": queue, "messages": count})
-    else:
+    elif counts:
         table(("QUEUE", "MESSAGES"), counts.items())
+    else:
+        say("The app has no reply, report or event queue.")
 
 
 def _print(stored: Stored, as_json: bool) -> None:

@@ -36,7 +36,7 @@ _Blocker = Annotated[
 ]
 _Id = Annotated[str, Argument(metavar="ID", help="The transaction's id.")]
 _Corrected = Annotated[
-    str, Argument(metavar="JSON", help="Its op and the op's fields; - is the standard input.")
+    str, Argument(metavar="JSON", help="All its fields, and any op; - is the standard input.")
 ]
 _From = Annotated[str, Option("--from", metavar="SUBQUEUE")]
 _To = Annotated[
@@ -70,7 +70,10 @@ async def skip(
     azure: Azure = False,
     json: Json = False,
 ) -> int:
-    """Set the blocking transaction aside, or give up on the gap, and release the rest in order."""
+    """Set the blocking transaction aside, or give up on the gap, and release the rest in order.
+
+    Whatever its calls and steps have already done outside is not undone.
+    """
     async with open_site(data, azure) as site:
         actions, named = site.operations.actions, site.operations.key(workflow, key, customer)
         return await act_on_blocker(site, named, partial(actions.skip, named, blocker), json)

@@ -136,6 +136,7 @@ class _Watch:
         self._since = self._clock()
         rules = max(w.rule_time_limit for w in embedded.app.convoy.workflows.values())
         self._longest_step = STEP_SECONDS + rules.total_seconds()
+        self._in_line = 0
 
     async def has_stalled(self) -> bool:
         before, best = self.latest, self._best
@@ -152,4 +153,21 @@ class _Watch:
             self._since = self._clock()
         may_be_working = now.active and now.failures == self._best.failures
         patience = PATIENCE_SECONDS + (self._longest_step if may_be_working else 0)
-        return self._clock() - self._since > patience
+        if self._clock() - self._since <= patience:
+            return False
+        if may_be_working and await self._lines_have_moved():
+            self._since = self._clock()
+            return False
+        return True
+
+    async def _lines_have_moved(self) -> bool:
+        """Since this was last asked. It reads every key with a backlog, so it is asked last.
+
+        A key works through its line on one message at a time, which no queue's depth shows.
+        """
+        admin = self._embedded.app.convoy.admin(self._embedded.backend)
+        before, self._in_line = self._in_line, 0
+        for workflow in admin.workflows:
+            async for _, state in admin.listed(workflow, "parked"):
+                self._in_line += 0 if state.head.hold else state.waiting
+        return self._in_line != before

@@ -1,6 +1,5 @@
 """The command for what no key could be read from."""
 
-import sys
 from typing import Annotated
 
 import msgspec
@@ -11,7 +10,7 @@ from convoy.core.errors import Malformed
 from convoy.operate.cli.asking import confirm, given_json
 from convoy.operate.cli.invoking import NEEDS_ATTENTION
 from convoy.operate.cli.options import Azure, Data, Json, Yes
-from convoy.operate.cli.output import emit, listing, say, when
+from convoy.operate.cli.output import emit, listing, say, stdout, when
 from convoy.operate.cli.settling import catch_up, take_in
 from convoy.operate.cli.site import Site, open_site
 from convoy.operate.cli.summary import find_trouble, print_trouble
@@ -100,8 +99,8 @@ async def _list(site: Site, settled: bool, as_json: bool) -> None:
 
 async def _show(site: Site, id: str, raw: bool, as_json: bool) -> None:
     it = await site.operations.unreadables.show(id)
-    if raw and not sys.stdout.isatty():
-        sys.stdout.buffer.write(it.body)
+    if raw and not stdout().isatty():
+        stdout().buffer.write(it.body)
     elif as_json:
         emit(it)
     else:

@@ -27,7 +27,8 @@ export function skip(key, hold) {
     title: gap ? "Give up on the gap?" : `Skip ${hold.transactionId}?`,
     text: gap
       ? "What waits goes on in order. If a missing transaction arrives later, it is rejected."
-      : "It stays in the history, and never takes effect. What waits behind it goes on in order.",
+      : "It stays in the history, and is not tried again. Calls that it has already made are not " +
+        "undone. What waits behind it goes on in order.",
     confirm: gap ? "Give up" : "Skip it",
     danger: true,
     run: () => act("skip", key, { blocker: hold.blocker }),

@@ -1,4 +1,4 @@
-// One key: what blocks it and how to release it, then its timeline beside its lifecycle.
+// One key: what blocks it and how to release it, then its timeline beside any lifecycle.
 
 import * as actions from "./actions.js";
 import { get, named, workflows } from "./api.js";
@@ -15,10 +15,16 @@ export async function keyPage({ workflow, key: id, customer, entity, before }) {
   const asked = [get("key", name), get("key/history", { ...name, cursor: before }), workflows()];
   const [detail, history, known] = await Promise.all(asked);
   const { lifecycles } = known.find((each) => each.name === workflow);
+  const isHandler = lifecycles.length === 0;
   const older = pager(history, { name: "before", next: "Older", first: "Newest" });
-  const chosen = choose(detail.entities, lifecycles, entity);
+  const chosen = isHandler ? null : choose(detail.entities, lifecycles, entity);
+  const beside = [
+    !isHandler && lifecycle(detail, lifecycles, chosen, history.items),
+    fields(chosen),
+    elsewhere(detail),
+  ].filter(Boolean);
   return [
-    title(detail),
+    title(detail, isHandler),
     detail.hold && blocker(detail),
     h(
       "div.columns",
@@ -29,24 +35,18 @@ export async function keyPage({ workflow, key: id, customer, entity, before }) {
         parked(detail, "Waiting in line", "held", behindBlocker(detail)),
         card("Timeline", [timeline(history.items, lifecycles.length > 1 && chosen), older]),
       ),
-      h(
-        "div",
-        lifecycle(detail, lifecycles, chosen, history.items),
-        fields(chosen),
-        elsewhere(detail),
-      ),
+      beside.length > 0 && h("div", beside),
     ),
   ];
 }
 
-function title({ key, state, paused, erased, transactions }) {
+function title({ key, state, paused, erased, transactions }, isHandler) {
   const about = [key.workflow, key.customer && `customer ${key.customer}`];
   const counted = [...about, plural(transactions, "transaction")].filter(Boolean).join(" · ");
   return heading(
     [
       h("bdi", key.id),
-      " ",
-      h("span.badge.info", label(state ?? "not started")),
+      (!isHandler || erased) && [" ", h("span.badge.info", label(state ?? "not started"))],
       paused && [" ", badge("paused")],
     ],
     [counted, erased && [" · erased ", when(erased)]],

@@ -29,7 +29,7 @@ function entry(event, chosen) {
     `li.${shade}`,
     { "data-id": number },
     h("time.muted", { datetime: at, title: at }, clock(at)),
-    h("div", HEADLINES[type](event, whose), detail && h("p.muted", detail)),
+    h("div", HEADLINES[type](event, whose), type !== "step" && detail && h("p.muted", detail)),
   );
 }
 
@@ -41,7 +41,8 @@ const HEADLINES = {
       h("span", previous ? `${label(previous)} → ` : "Started as ", h("b", words(outcome))),
       whose,
     ),
-  step: ({ subject, outcome }) => h("p.line", h("b", "Step"), h("code", subject), badge(outcome)),
+  step: ({ subject, outcome, detail }) =>
+    h("p.line", h("span", "Step ", h("b", subject), ` ${detail}`), badge(outcome)),
   poll: ({ outcome }, whose) =>
     h(
       "p.line",
