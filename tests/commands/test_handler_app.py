@@ -1,6 +1,7 @@
 """The commands on an app that has only a handler: no lifecycle, no entity, and perhaps no op."""
 
 import json
+import re
 import shutil
 from contextlib import nullcontext
 
@@ -41,9 +42,9 @@ app.register_functions(convoy.blueprint())
 """
 
 
-def write_app(folder, body="dict"):
+def write_app(folder, body="dict", app=APP):
     shutil.copy(ROOT / "host.json", folder)
-    (folder / "function_app.py").write_text(APP.replace("BODY", body))
+    (folder / "function_app.py").write_text(app.replace("BODY", body))
 
 
 def postings(*amounts, **fields):
@@ -150,3 +151,12 @@ def test_a_run_sits_out_a_long_line_of_slow_calls(convoy, monkeypatch, served):
     assert (result.code, result.lines[0]["stuck"]) == (0, 0)
     assert result.lines[0]["outcomes"].get("applied", 0) == (0 if served else 80)
     assert len(convoy("export", "erp").lines[0]["applied"]) == 80
+
+
+def test_a_run_sits_out_one_long_call_of_a_plain_function(convoy, monkeypatch):
+    monkeypatch.setattr(settling, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(settling, "STEP_SECONDS", -30)
+    plain = "def post(posting, context):\n    import time; time.sleep(1.2)\n"
+    write_app(convoy.folder, app=re.sub(r"async def post.*\n(    .*\n)+", plain, APP))
+    result = convoy("run", convoy.file(*postings(1)), "--json")
+    assert (result.code, result.lines[0]["outcomes"]["applied"]) == (0, 1)

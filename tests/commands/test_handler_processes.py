@@ -77,7 +77,7 @@ def finish(convoy, *words):
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_each_kill_repeats_at_most_each_keys_call_in_flight(convoy, seed):
-    random, file, lives = Random(seed), ledger(convoy, 150), []
+    random, file, lives = Random(seed), ledger(convoy, 250), []
     for _ in range(KILLS):
         before = len(calls(convoy))
         enough, deadline = before + random.randint(1, 60), time.monotonic() + 60
@@ -94,11 +94,11 @@ def test_each_kill_repeats_at_most_each_keys_call_in_flight(convoy, seed):
     lives.append(calls(convoy)[before:])
 
     for account in ACCOUNTS:
-        assert [id for id, _ in groupby(ids(calls(convoy), account))] == [*range(150)]
+        assert [id for id, _ in groupby(ids(calls(convoy), account))] == [*range(250)]
         # No process repeats a call of its own, so only its first can be a repeat.
         assert all(len(set(own := ids(life, account))) == len(own) for life in lives)
     distinct = set(calls(convoy))
-    assert len(distinct) == len({key for *_, key in distinct}) == 150 * len(ACCOUNTS)
+    assert len(distinct) == len({key for *_, key in distinct}) == 250 * len(ACCOUNTS)
     assert len(calls(convoy)) > len(distinct), "no kill came while a call was in flight"
 
 

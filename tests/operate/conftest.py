@@ -13,6 +13,7 @@ from convoy.local.http import LocalHttp
 from convoy.local.loader import load_app
 from convoy.operate.serve import serve
 from convoy.ports import Message
+from tests.support.browser import new_page
 
 _message_ids = count()
 
@@ -46,11 +47,30 @@ def data():
 
 
 @pytest.fixture
-async def served(data):
-    app = load_app(Path(__file__).parents[2])
+def own():
+    """A Convoy to serve in place of the bundled app's."""
+
+
+@pytest.fixture
+async def served(data, own):
+    app = load_app(Path(__file__).parents[2], own)
     async with open_embedded(app, data, outside=LocalHttp()) as embedded:
         ready = asyncio.get_running_loop().create_future()
         serving = asyncio.create_task(serve(embedded, 0, ready.set_result))
         yield Served(embedded, await asyncio.wait_for(ready, 30))
         serving.cancel()
         await asyncio.wait([serving])
+
+
+@pytest.fixture
+async def page(served):
+    problems = []
+    async with new_page() as page:
+        page.on("pageerror", problems.append)
+        page.on("console", lambda m: "Failed to load" in m.text or problems.append(m.text))
+        page.on("request", lambda r: r.url.startswith(served.origin) or problems.append(r.url))
+        await page.goto(served.address)
+        await page.get_by_text("No key is held").wait_for()
+        await page.goto("about:blank")
+        yield page
+    assert problems == []

@@ -5,35 +5,11 @@ import re
 from decimal import Decimal
 from urllib.parse import urlencode
 
-import pytest
 from playwright.async_api import expect
 
+from tests.operate.browsing import button, region
 from tests.operate.desk import order
 from tests.support.browser import new_page
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-async def page(served):
-    problems = []
-    async with new_page() as page:
-        page.on("pageerror", problems.append)
-        page.on("console", lambda m: "Failed to load" in m.text or problems.append(m.text))
-        page.on("request", lambda r: r.url.startswith(served.origin) or problems.append(r.url))
-        await page.goto(served.address)
-        await page.get_by_text("No key is held").wait_for()
-        await page.goto("about:blank")
-        yield page
-    assert problems == []
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
 
 
 async def test_a_poisoned_order_is_found_corrected_and_seen_to_drain(served, page):

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from convoy.core.define.handler import Handler
 from convoy.core.execution.step import STEP_SECONDS
 from convoy.core.intake.ledger import LEDGER_QUEUE
 from convoy.core.storage.records import HELD
@@ -155,10 +156,20 @@ class _Watch:
         patience = PATIENCE_SECONDS + (self._longest_step if may_be_working else 0)
         if self._clock() - self._since <= patience:
             return False
-        if may_be_working and await self._lines_have_moved():
+        if may_be_working and (self._is_in_thread() or await self._lines_have_moved()):
             self._since = self._clock()
             return False
         return True
+
+    def _is_in_thread(self) -> bool:
+        """A plain `def` has no limit but `functionTimeout`, and the process could not end first."""
+        convoy = self._embedded.app.convoy
+        threaded = {
+            convoy.prefix + name
+            for name, it in convoy.workflows.items()
+            if isinstance(it, Handler) and not it.is_async
+        }
+        return any(lock.queue.path in threaded for lock in self._embedded.broker.locks())
 
     async def _lines_have_moved(self) -> bool:
         """Since this was last asked. It reads every key with a backlog, so it is asked last.

@@ -6,6 +6,8 @@ import { h } from "./dom.js";
 import { pretty } from "./format.js";
 import { refresh } from "./places.js";
 
+const KEPT = "Any step that is done does not run again.";
+
 export async function act(action, key, parameters) {
   try {
     const { status, detail } = await post(`key/${action}`, { ...named(key), ...parameters });
@@ -43,12 +45,12 @@ function edit(transaction, text, send) {
 }
 
 export function replace(key, { blocker }, blocking) {
-  const text = "The correction takes its place in line. The original stays in the history.";
+  const text = `The correction takes its place in line. The original stays in the history. ${KEPT}`;
   return edit(blocking, text, (transaction) => act("replace", key, { blocker, transaction }));
 }
 
 export function correct(key, { position, transaction: rejected }) {
-  const text = "The correction is applied now, ahead of anything that waits.";
+  const text = `The correction is applied now, ahead of anything that waits. ${KEPT}`;
   return edit(rejected, text, (transaction) => act("correct", key, { position, transaction }));
 }
 

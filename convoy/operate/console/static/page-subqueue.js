@@ -33,7 +33,7 @@ export function parkedList(detail, subqueue, items) {
 
 export function transactionDetails({ id, op, sequence, fields }, ...more) {
   const numbered = sequence !== null && h("small.muted", `#${sequence}`);
-  const summary = h("summary", op && h("b", op), h("code", id), numbered, more);
+  const summary = h("summary", h("b", op || "Transaction"), h("code", id), numbered, more);
   return h("details", summary, json(fields));
 }
 
