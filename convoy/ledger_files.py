@@ -47,11 +47,25 @@ class LedgerFile:
                 yield from self._items()
             else:
                 yield from entries(self._value(), self._shape_of)
+                yield from self._next_lines()
 
     @property
     def place(self) -> str:
         """Where the fault is, or else where the latest transaction or its envelope starts."""
         return "line {}, column {}".format(*self._locate(self._mark))
+
+    def _next_lines(self) -> Iterator[Any]:
+        """Objects that follow one to a line, well within the buffer. This is only for speed."""
+        text, last = self._text, len(self._text) - _LONGEST_TOKEN
+        while text.startswith("\n{", self._at):
+            try:
+                value, end = jsontext.decoder.raw_decode(text, self._at + 1)
+            except (ValueError, ArithmeticError, RecursionError):
+                return  # `_value` reads on, or says what is wrong
+            if end > last or end - self._at > MAX_DOCUMENT:
+                return
+            self._mark, self._at = self._at + 1, end
+            yield from entries(value, self._shape_of)
 
     def _items(self) -> Iterator[Any]:
         self._at += 1

@@ -4,7 +4,7 @@ Where a rule takes a duration, a count or a name, it also takes a function of th
 context, so that the value can come from a field or an app setting.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias, TypeVar
 
@@ -128,8 +128,9 @@ def notify_requester(
 ) -> Reusable[E]:
     """Enter: respond to whoever asked to hear about the entity, if anyone did."""
 
-    async def rule(entity: E, context: Context) -> None:
-        if _value(when, entity, context):
-            await context.respond(body(entity, context), entity)
+    def rule(entity: E, context: Context) -> Awaitable[None] | None:
+        if context.has_requester(entity) and _value(when, entity, context):
+            return context.respond(body(entity, context), entity)
+        return None
 
     return Reusable(rule, timed=True)

@@ -50,6 +50,8 @@ def session_for(name: str) -> str:
 
 
 def _part(text: str) -> str:
+    if not text or (text.isascii() and text.replace("-", "").isalnum() and len(text) <= 100):
+        return text
     # Table Storage has been known to decode a "%" in a key twice. quote() leaves no "=".
     escaped = quote(text, safe="").replace("%", "=")
     if len(escaped) <= _LONGEST_PART:

@@ -42,6 +42,11 @@ def pick_filled(given: Mapping[str, Any], wanted: tuple[str, ...]) -> dict[str, 
     return picked
 
 
+def spellings_in(given: Mapping[str, Any], wanted: tuple[str, ...]) -> Mapping[str, str]:
+    """For each of the given fields that is wanted, its proper name."""
+    return _spellings(tuple(given), wanted)
+
+
 def others(given: Mapping[str, Any], wanted: tuple[str, ...]) -> dict[str, Any]:
     """The fields that `pick` leaves."""
     taken = _spellings(tuple(given), wanted)

@@ -31,7 +31,9 @@ class KeyCache:
         pages = state.ids.weight + state.payloads.weight
         if not pages and loaded.etag:
             # Decoding a row again costs far less than the garbage collector's walks over objects.
-            kept = Row(loaded.partition, HEAD, encode(state.head), loaded.etag)
+            # An alarm is marked as sent after the commit. All else is as it was stored.
+            data = encode(state.head) if state.head.alarm else loaded.stored
+            kept = Row(loaded.partition, HEAD, data, loaded.etag)
         weight = _OVERHEAD_BYTES + len(loaded.stored) + pages
         self._entries[key] = kept, weight
         self._weight += weight

@@ -106,8 +106,11 @@ class Submit(InCurrency):
 
 def agree_on_currency(order: Order, op: InCurrency) -> None:
     """The first currency that is named is the order's, and amounts in another do not add up."""
-    order.currency = order.currency or op.currency
-    if op.currency and op.currency.strip().upper() != str(order.currency).strip().upper():
+    if not op.currency:
+        return
+    if not order.currency:
+        order.currency = op.currency
+    elif op.currency.strip().upper() != order.currency.strip().upper():
         raise Reject(f"it is in {op.currency!r}, and the order is in {order.currency!r}")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, Generic, Never, Protocol, TypeAlias, cast
 
@@ -40,6 +41,10 @@ class Entity(BaseModel):
     entered: datetime = datetime.fromtimestamp(0, UTC)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in _unchecked_fields(type(self)):  # as pydantic would, at a third of the cost
+            self.__dict__[name] = value
+            self.__pydantic_fields_set__.add(name)
+            return
         if name in _KEPT_BY_THE_ENGINE:
             raise AttributeError(f"the engine sets {name}; to change state, return the new one")
         if name not in self.__dict__ and name[0] != "_" and not hasattr(self, name):
@@ -48,6 +53,15 @@ class Entity(BaseModel):
 
 
 _KEPT_BY_THE_ENGINE = frozenset(Entity.model_fields)
+
+
+@cache
+def _unchecked_fields(kind: type[Entity]) -> frozenset[str]:
+    """Those that a rule may set, with nothing to validate."""
+    if kind.model_config.get("validate_assignment") or kind.model_config.get("frozen"):
+        return frozenset()
+    settable = frozenset(name for name, field in kind.model_fields.items() if not field.frozen)
+    return settable - _KEPT_BY_THE_ENGINE
 
 
 @dataclass(frozen=True)

@@ -258,6 +258,10 @@ class Context:
 
     # Messages
 
+    def has_requester(self, entity: Entity) -> bool:
+        """Whether `respond(body, entity)` would answer anyone."""
+        return self._machine.requester(entity) is not None
+
     @_must_be_awaited
     async def respond(self, body: Any, entity: Entity | None = None) -> None:
         """Answer the present transaction's sender, or an entity's requester, if they asked."""

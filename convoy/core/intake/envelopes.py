@@ -8,7 +8,7 @@ from convoy.core.define.fields import identifier
 from convoy.core.define.workflow import LEDGER_FIELDS
 from convoy.core.errors import Malformed
 from convoy.core.jsontext import Clash
-from convoy.core.spelling import fold, others, pick, pick_filled
+from convoy.core.spelling import fold, others, pick, pick_filled, spellings_in
 
 MAX_LEDGER_BYTES = 32 * 1024 * 1024  # of one message, with its defaults written out
 ALIAS: Final = "convoy.alias"
@@ -27,8 +27,9 @@ def entries(document: Any, shape_of: ShapeOf | None) -> list[Any]:
     """The transactions in a parsed ledger, each with the envelope's defaults filled in."""
     if isinstance(document, list):
         return document
-    listed = pick(document, ("transactions",)) if isinstance(document, dict) else {}
-    items = listed.get("transactions")
+    if not isinstance(document, dict) or not spellings_in(document, ("transactions",)):
+        return [document]
+    items = pick(document, ("transactions",)).get("transactions")
     if type(items) is Clash:
         raise items.error()
     if not isinstance(items, list):

@@ -246,7 +246,10 @@ def _encode(item: Any) -> tuple[bytes, str | None]:
     except UnicodeEncodeError:
         flaw = "it holds half a surrogate pair, which is not valid Unicode"
     else:
-        if body.count(b"[") + body.count(b"{") <= MAX_NESTING or nesting(item) <= MAX_NESTING:
+        is_shallow = (
+            len(body) <= 2 * MAX_NESTING or body.count(b"[") + body.count(b"{") <= MAX_NESTING
+        )
+        if is_shallow or nesting(item) <= MAX_NESTING:
             return body, None
         flaw = f"it is nested over {MAX_NESTING} levels deep"
     return jsontext.write({"text": jsontext.write(item).decode()}), flaw

@@ -25,7 +25,7 @@ from convoy.core.storage.records import (
     Todo,
     Watch,
 )
-from convoy.core.storage.tree import Tree
+from convoy.core.storage.tree import Tree, fits_a_page
 
 _V = TypeVar("_V")
 decode_head = stamped_reader(Head)
@@ -95,6 +95,11 @@ class KeyState:
         """All that the commit must write, the head first."""
         if self.is_damaged:  # entries stay in the roots, as their way down may be gone
             return {HEAD: jsontext.encode(self.head)}
+        is_one_row = not (self.head.ids.links or self.head.payloads.links)
+        if is_one_row and fits_a_page(head := jsontext.encode(self.head)):
+            self.ids.stay_in_root()
+            self.payloads.stay_in_root()
+            return {HEAD: head}
         version = self.head.version
         pages = await self.ids.spill(version) | await self.payloads.spill(version)
         return {HEAD: jsontext.encode(self.head), **pages}

@@ -10,6 +10,7 @@ page that it points to, so a reader with an old head meets a `Conflict`, never a
 """
 
 from collections.abc import AsyncIterator
+from functools import cached_property
 
 from msgspec import Raw
 
@@ -36,12 +37,15 @@ class Tree:
         """Bytes put since the last `spill`."""
         self._label = label
         self._pages = pages
-        self._cache = PageCache()
         self._undo: list[tuple[str, Raw | None]] = []
         self._rows: dict[str, bytes | None] = {}
         # Pages that a scan read only to find them deleted from above, and the pages over them.
         # Deletions are small, so unless they are pushed down, each scan of a queue pays again.
         self._stale: set[int] = set()
+
+    @cached_property
+    def _cache(self) -> PageCache:
+        return PageCache()  # most trees never have a page
 
     def row(self, page: int) -> str:
         return f"{self._label}{page:09d}"
@@ -49,7 +53,7 @@ class Tree:
     @property
     def weight(self) -> int:
         """How many stored bytes of pages it keeps in memory."""
-        return self._cache.weight
+        return self._cache.weight if self.root.links else 0
 
     @property
     def is_crowded(self) -> bool:
@@ -157,6 +161,11 @@ class Tree:
             self._cache.keep(link, node, size)
         return node
 
+    def stay_in_root(self) -> None:
+        """In place of a `spill`, for a tree that is known to fit."""
+        self._undo.clear()
+        self.written = 0
+
     async def spill(self, version: int) -> dict[str, bytes | None]:
         """Shrink the root to a page, and return the rows to write or delete along with it."""
         root = self.root
@@ -166,7 +175,7 @@ class Tree:
         if root.links:
             entries, root.entries = root.entries, {}
             await self._pass_down(root, entries, version)
-        elif written and len(encode(root.entries)) > PAGE_BYTES:
+        elif written and not fits_a_page(encode(root.entries)):
             root.links, root.entries = self._place(Node(root.entries), None, version), {}
         while len(root.links) > FAN_OUT:
             root.links = self._place(Node(links=root.links), None, version)
@@ -197,7 +206,7 @@ class Tree:
     def _place(self, node: Node, old: Link | None, version: int) -> list[Link]:
         """Write a node as one page, as several if it has grown, or as none if it is empty."""
         data = write_page(node, version)
-        fits = len(node.links) <= FAN_OUT if node.links else len(data) <= PAGE_BYTES
+        fits = len(node.links) <= FAN_OUT if node.links else fits_a_page(data)
         if old and not node.links and not node.entries:
             self._rows[self.row(old.page)] = None
             self._cache.forget(old.page)
@@ -213,6 +222,10 @@ class Tree:
             self._rows[self.row(page)] = row = data if fits else write_page(piece, version)
             self._cache.keep(links[-1], piece, len(row))
         return links
+
+
+def fits_a_page(data: bytes) -> bool:
+    return len(data) <= PAGE_BYTES
 
 
 def _is_crowded(node: Node) -> bool:

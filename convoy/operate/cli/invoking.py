@@ -25,6 +25,7 @@ NEEDS_ATTENTION, BAD_INPUT, UNAVAILABLE = 1, 2, 3
 def invoke(module: str, name: str, arguments: list[str]) -> int:
     gc.set_threshold(50_000)  # or a long run keeps walking the sessions that are in flight
     command = getattr(import_module(f"convoy.operate.cli.{module}"), name)
+    gc.freeze()  # nor need any collection, or the one at exit, walk all that is imported by now
 
     @wraps(command)
     def call(**options: Any) -> None:
