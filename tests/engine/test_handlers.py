@@ -173,6 +173,35 @@ def test_a_deadline_does_not_quietly_reject_what_may_have_landed(app, erp):
     assert (outcomes(app), erp.ids) == ((["1"], ["2"], []), ["1", "1"])
 
 
+@pytest.mark.parametrize("way", ["skip", "correct"])
+def test_no_other_gets_the_number_of_a_call_that_only_ever_crashed(start, way):
+    erp = Erp(retry=Backoff(attempts=1))
+    app, erp.troubles["0"] = start(erp.handler), Reject("no")
+    app.send(*postings("0"))
+    erp.troubles.clear()
+    app.faults.crash_at_next("effect", after=True, times=4)
+    app.send(*postings(*"12"))
+    app.advance(minutes=20)
+    key = app.key("A")
+    if way == "skip":
+        app.act(app.actions.skip(key))
+    else:
+        app.act(app.actions.correct(key, app.run(app.actions.position(key, "0")), {"amount": 1}))
+    assert [number for _, number, _ in erp.calls] == [1, 2, 2, 2, 2, 3]
+
+
+def test_a_correction_that_crashed_and_was_then_refused_has_spent_its_number(app, erp):
+    erp.troubles["1"] = Reject("no")
+    app.send(*postings(*"12"))
+    erp.troubles.clear()
+    app.faults.crash_at_next("effect", after=True, times=3)
+    key = app.key("A")
+    position = app.run(app.actions.position(key, "1"))
+    assert not app.act(app.actions.correct(key, position, {"amount": 1})).done
+    app.send(*postings("3"))
+    assert [number for _, number, _ in erp.calls] == [1, 2, 3, 3, 3, 4]
+
+
 def test_a_pause_stops_the_calls_within_its_delay_and_a_long_pack_goes_on_in_order(start):
     called = []
 

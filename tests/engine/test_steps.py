@@ -139,6 +139,15 @@ def test_after_a_crash_only_the_step_in_flight_is_repeated(serve, service, after
     assert (app.entity("A").seen, steps(app)) == (["1"], [(name, True) for name in "abc"])
 
 
+def test_a_number_is_spent_though_only_an_attempt_that_crashed_read_it(serve):
+    numbers = []
+    app = serve(lambda context: context.step("a", lambda key: numbers.append(context.number)))
+    app.faults.crash_at_next("commit", skip=2)  # the step's result is kept, and no more
+    app.send(tx("1", "do"))
+    app.send(tx("2", "do"))
+    assert (numbers, app.faults.pending) == ([1, 2], False)
+
+
 def test_a_checkpoint_stores_nothing_of_the_rule_itself(serve, service):
     async def rule(context):
         context.remember("count", (await context.recall("count") or 0) + 1)

@@ -21,7 +21,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import isawaitable
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
@@ -30,8 +30,8 @@ from msgspec.structs import replace
 
 from convoy.core import ids, jsontext
 from convoy.core.errors import ConvoyError, Hopeless, Misconfigured, Overruled
-from convoy.core.execution import journal
-from convoy.core.execution.environment import Effect
+from convoy.core.execution import journal, numbers
+from convoy.core.execution.environment import Effect, EffectKind
 from convoy.core.execution.executor import Verdict
 from convoy.core.execution.step import Step
 from convoy.core.http import HttpReply
@@ -69,7 +69,7 @@ class Effects:
     _ending = False
     _closed = False
     _journal: Journal | None = None
-    _number: int | None = None
+    _is_numbered = False
     _writing: "asyncio.Future[None] | None" = None
     _holder: "asyncio.Task[Any] | None" = None
 
@@ -84,11 +84,8 @@ class Effects:
 
     @property
     def number(self) -> int:
-        """It is kept through attempts, unless another transaction has had a number meanwhile."""
-        if self._number is None:
-            head = self._step.head
-            self._number = head.turn + (head.turn_of != self._transaction.id)
-        return self._number
+        self._is_numbered = True
+        return numbers.of(self._step.head, self._transaction.id)
 
     @cached_property
     def _turn(self) -> asyncio.Lock:
@@ -108,9 +105,11 @@ class Effects:
         """Pass the gate for a handler's call, which is the whole rule."""
         await self._begin()
 
-    def perform(self, name: str, key: str, work: Callable[[], Awaitable[_T]]) -> Awaitable[_T]:
+    def perform(
+        self, kind: EffectKind, name: str, key: str, work: Callable[[], Awaitable[_T]]
+    ) -> Awaitable[_T]:
         step = self._step
-        effect = Effect(step.head.key, self._transaction.id, name, key)
+        effect = Effect(step.head.key, self._transaction.id, self.number, kind, name, key)
         return step.environment.perform(effect, work)
 
     async def request(
@@ -131,7 +130,8 @@ class Effects:
             key = _key_of(scope, name, self._asked[scope + name])
         succeeded = False
         try:
-            reply = await self._in_turn(key, lambda: self.perform(name, key, lambda: send(key)))
+            perform = partial(self.perform, "request", name, key, partial(send, key))
+            reply = await self._in_turn(key, perform)
             succeeded = reply.status < 300
             return reply
         finally:
@@ -163,7 +163,8 @@ class Effects:
                 await self._note(
                     name, StepRun(self._step.clock()), bool(self._step.workflow.lifecycles)
                 )
-                result = journal.pack(name, await self.perform(name, key, call), self._journal)
+                returned = await self.perform("step", name, key, call)
+                result = journal.pack(name, returned, self._journal)
                 await self._note(name, StepRun(self._step.clock(), True, result), True)
             return journal.unpack(self._journal.steps[name].result)
 
@@ -262,9 +263,9 @@ class Effects:
     def finish(self, verdict: Verdict) -> None:
         """Put in the key what outlasts the attempt. Call it after any rolling back."""
         state, id = self._step.state, self._transaction.id
-        if self._number is not None:
-            head = state.head
-            head.turn, head.turn_of = self._number, id
+        # An attempt that crashed may have gone further than this one, and used the number.
+        if self._is_numbered or self._began or verdict.kind == "rejected":
+            numbers.give(state.head, id)
         if self._journal is not None:
             told = journal.tell(state, id, self._journal)
             is_settled = verdict.kind == "accepted" or (

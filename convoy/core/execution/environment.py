@@ -1,17 +1,21 @@
 """What is the same for every key of a workflow."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from convoy.core.define.workflow import Workflow
 from convoy.core.http import Http
 from convoy.core.keys import Key
 from convoy.core.settings import Settings
 
+EffectKind = Literal["call", "step", "request"]
+
 
 class Effect(NamedTuple):
     key: Key
     transaction: str
+    number: int
+    kind: EffectKind
     name: str
     """A handler's, a step's, or a request's method and URL."""
     idempotency_key: str

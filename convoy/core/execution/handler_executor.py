@@ -42,7 +42,7 @@ class HandlerExecutor:
             return await machine.in_time(result) if isawaitable(result) else result
 
         await effects.open_call()
-        perform = partial(effects.perform, handler.name, effects.idempotency_key)
+        perform = partial(effects.perform, "call", handler.name, effects.idempotency_key)
         await (machine.in_time(perform(call)) if handler.is_async else perform(call_in_thread))
 
     async def run_due(self, *, batch: bool = False, thorough: bool = False) -> None:

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from convoy.core.define.workflow import Parsed
 from convoy.core.errors import Misconfigured, Reject
+from convoy.core.execution import numbers
 from convoy.core.execution.context import check_subqueue
 from convoy.core.execution.executor import Verdict
 from convoy.core.execution.step import Step
@@ -195,6 +196,8 @@ def _well_formed(step: Step, action: Action, operator: bool = False) -> tuple[Tr
 async def _run(step: Step, transaction: Transaction, parsed: Parsed) -> Verdict:
     if step.head.erased:
         raise Reject("the key was erased")
+    numbers.pass_the_line(step.state)
+    numbers.give(step.head, transaction.id)  # even if it is refused now, it may have run before
     if not step.may_run:
         raise Reject("rules cannot run just now (a pause, an upgrade or an outage); ask again")
     verdict = await step.executor.apply(transaction, parsed, held=step.state.count(HELD) > 0)

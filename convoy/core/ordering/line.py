@@ -5,7 +5,7 @@ entry. Entering and leaving go through here, which keeps the line's ids, deadlin
 with it.
 """
 
-from convoy.core.execution import monitoring
+from convoy.core.execution import monitoring, numbers
 from convoy.core.execution.step import Step
 from convoy.core.ordering import crashes, expiry, holds, sequence
 from convoy.core.storage import entries, positions
@@ -37,6 +37,7 @@ async def leave(step: Step, position: str, queued: Queued) -> None:
     state.dequeue(HELD, position)
     expiry.unwatch(state, position, queued)
     if hold and hold.position == position:
+        numbers.give(step.head, queued.transaction.id)
         await holds.clear(step)
     if not state.count(HELD):
         crashes.clear_all(step)
@@ -55,6 +56,7 @@ async def former_place(step: Step, late: Transaction) -> str:
 async def put_back(step: Step, queued: Queued, fingerprint: str, behind: str) -> None:
     """Let in a transaction that missed its turn, at its `former_place` unless it has a number."""
     transaction, position = queued.transaction, None
+    numbers.pass_the_line(step.state)
     if transaction.sequence is None:
         position = positions.put_back(behind, transaction.place, step.state.next_number())
     await enter(step, queued, fingerprint, position)
