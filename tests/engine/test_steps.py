@@ -1,6 +1,7 @@
 """Effects in ops: steps, whose results are kept, and requests that change something outside."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -146,6 +147,19 @@ def test_a_number_is_spent_though_only_an_attempt_that_crashed_read_it(serve):
     app.send(tx("1", "do"))
     app.send(tx("2", "do"))
     assert (numbers, app.faults.pending) == ([1, 2], False)
+
+
+def test_a_step_waits_for_the_checkpoint_of_one_that_the_rule_gave_up_on(serve, service):
+    async def rule(context):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(service.step(context, "a"), 0.2)
+        await service.step(context, "b")
+
+    app = serve(rule)
+    app.faults.fail_next("commit", skip=1, times=2)
+    app.faults.crash_at_next("effect", to="b")
+    app.send(tx("1", "do"))
+    assert (service.names, app.faults.pending) == (["1a", "1b"], False)
 
 
 def test_a_checkpoint_stores_nothing_of_the_rule_itself(serve, service):

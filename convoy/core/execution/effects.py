@@ -199,6 +199,8 @@ class Effects:
 
     async def _begin(self) -> None:
         step, self.wanted = self._step, True
+        if self._writing:  # the rule has stopped waiting for a step whose result is on its way
+            await asyncio.shield(self._writing)
         if self._ending:
             raise Misconfigured(_OUTLIVED)
         if step.checkpoints.contested:
