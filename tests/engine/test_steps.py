@@ -285,6 +285,38 @@ def test_a_step_may_make_requests_and_other_steps(serve, service):
     assert (service.names, outcomes(app)[0]) == (["posted", "1b"], ["1"])
 
 
+def test_a_step_that_is_tried_again_repeats_its_request_and_not_its_steps(serve, service):
+    async def inner(context):
+        await context.http.request("POST", URL, json="posted")
+        return [await service.step(context, name) for name in "bc"]
+
+    async def rule(context):
+        with suppress(ConnectionError):
+            await context.step("a", lambda key: inner(context))
+        service.down.clear()
+        await context.step("a", lambda key: inner(context))
+
+    app, service.down = serve(rule), {"1c"}
+    app.send(tx("1", "do"))
+    assert (service.names, outcomes(app)[0]) == (["posted", "1b", "1c", "posted", "1c"], ["1"])
+    assert len(set(service.keys)) == 3
+
+
+def test_steps_within_a_step_take_turns_and_end_with_it(serve, service):
+    async def rule(context):
+        def inner(key):
+            return asyncio.gather(*(service.step(context, name) for name in "bcd"))
+
+        with suppress(ConnectionError):
+            await context.step("a", inner)
+        await service.step(context, "e")
+
+    app, service.down = serve(rule), {"1b"}
+    began = app.now
+    app.send(tx("1", "do"))
+    assert (service.names, app.now - began) == (["1b", "1c", "1e"], timedelta(seconds=0.3))
+
+
 @pytest.mark.parametrize("ask", [{}, {"receiveBy": "2026-01-01T00:05:00Z"}])
 def test_once_a_step_has_started_nothing_rejects_its_transaction_quietly(serve, service, ask):
     app, service.down = serve(lambda context: three_steps(service, context)), {"1b"}

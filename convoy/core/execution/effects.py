@@ -7,7 +7,8 @@ so, effects would be repeated by the hundred, and out of order. So each must pas
 - All before it is committed, and the key was read or committed by this very invocation. If not,
   the rule is *unwound*: it is taken back, the step is committed without it, and it runs again as
   the first of the next. A crash can then repeat only the transaction that was in flight.
-- No other effect of the key is running, so the branches of a `gather` take turns.
+- No other effect of the key is running, so the branches of a `gather` take turns. Those
+  that a step asks for take turns within the step's own.
 - No commit of this invocation has conflicted. If one has, it may have lost its lock, and must not
   go on calling beside the real holder. It gives its message back instead.
 
@@ -17,13 +18,11 @@ added. It is conditional like any commit, and so it also fences.
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
 from inspect import isawaitable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 
 from msgspec.structs import replace
@@ -33,6 +32,7 @@ from convoy.core.errors import ConvoyError, Hopeless, Misconfigured, Overruled
 from convoy.core.execution import journal, numbers
 from convoy.core.execution.environment import Effect, EffectKind
 from convoy.core.execution.executor import Verdict
+from convoy.core.execution.scope import Scope
 from convoy.core.execution.step import Step
 from convoy.core.http import HttpReply
 from convoy.core.keys import digest
@@ -41,21 +41,15 @@ from convoy.core.storage.records import Journal, StepRun
 
 _T = TypeVar("_T")
 _LONGEST_NAME = 200
-_OUTLIVED = "a task outlived the rule that started it, and may have no effect"
+_OUTLIVED = "a task outlived the rule or the step that started it, and may have no effect"
 
 
 class Unwind(BaseException):
     """Ends a rule that may not act. It is no `Exception`, so that the rule does not catch it."""
 
 
-class _Running(NamedTuple):
-    """The step or request that a task is within. What that calls in turn is part of it."""
-
-    effects: "Effects"
-    idempotency_key: str
-
-
-_running: ContextVar[_Running | None] = ContextVar("running", default=None)
+_within: ContextVar[Scope | None] = ContextVar("within", default=None)
+"""The scope of the step that a task is part of."""
 
 
 class Effects:
@@ -66,12 +60,10 @@ class Effects:
     postponed = False
     _began = False
     _was_stored = False
-    _ending = False
     _closed = False
     _journal: Journal | None = None
     _is_numbered = False
     _writing: "asyncio.Future[None] | None" = None
-    _holder: "asyncio.Task[Any] | None" = None
 
     def __init__(self, step: Step, transaction: Transaction) -> None:
         self._step = step
@@ -88,16 +80,18 @@ class Effects:
         return numbers.of(self._step.head, self._transaction.id)
 
     @cached_property
-    def _turn(self) -> asyncio.Lock:
-        return asyncio.Lock()
+    def _outermost(self) -> Scope:
+        return Scope(self, self.idempotency_key)
+
+    @property
+    def _scope(self) -> Scope:
+        within = _within.get()
+        return within if within and within.owner is self else self._outermost
 
     @cached_property
-    def _asked(self) -> Counter[str]:
-        return Counter()
-
-    @cached_property
-    def _unsuccessful(self) -> dict[tuple[str, ...], str]:
-        return {}
+    def _names(self) -> list[str]:
+        """Of the steps that have returned or are running, in the order that they began."""
+        return []
 
     # The three kinds
 
@@ -119,24 +113,21 @@ class Effects:
 
         A rule that tries an unsuccessful request again, with the same body, keeps its key.
         """
-        within = _running.get()
-        scope = (
-            within.idempotency_key if within and within.effects is self else self.idempotency_key
-        )
-        name = f"{method} {url.partition('?')[0]}"
-        request = scope, method, url, repr(body)
-        if (key := self._unsuccessful.pop(request, None)) is None:
-            self._asked[scope + name] += 1
-            key = _key_of(scope, name, self._asked[scope + name])
+        scope, name = self._scope, f"{method} {url.partition('?')[0]}"
+        request = method, url, repr(body)
+        if (key := scope.unsuccessful.pop(request, None)) is None:
+            scope.requests[name] += 1
+            key = _key_of(scope.idempotency_key, name, scope.requests[name])
         succeeded = False
         try:
-            perform = partial(self.perform, "request", name, key, partial(send, key))
-            reply = await self._in_turn(key, perform)
+            async with scope.turn():
+                await self._begin()
+                reply = await self.perform("request", name, key, partial(send, key))
             succeeded = reply.status < 300
             return reply
         finally:
             if not succeeded:
-                self._unsuccessful[request] = key
+                scope.unsuccessful[request] = key
 
     async def step(self, name: str, function: Callable[[str], Any]) -> Any:
         if (
@@ -147,61 +138,49 @@ class Effects:
             raise Hopeless(f"a step's name is printable text of up to {_LONGEST_NAME} characters")
         if not callable(function):
             raise Hopeless(f"step {name!r} takes a function of its key, and not that call's result")
-        if self._asked[name]:  # it would get the first one's result, and never run
-            raise Hopeless(f"two steps are called {name!r}; give each a name of its own")
-        self._asked[name] += 1
-        key = _key_of(self.idempotency_key, name)
+        async with self._scope.turn():
+            await self._begin()
+            if name in self._names:  # it would get the first one's result, and never run
+                raise Hopeless(f"two steps are called {name!r}; give each a name of its own")
+            begun = len(self._names)
+            self._names.append(name)
+            try:
+                return await self._result_of(name, function)
+            except BaseException:
+                del self._names[begun:]  # the rule may try it again, with the steps within it
+                raise
+
+    async def _result_of(self, name: str, function: Callable[[str], Any]) -> Any:
+        step = self._step
+        assert self._journal is not None
+        if not (earlier := self._journal.steps.get(name)) or not earlier.done:
+            # A time-out can move an entity, and its op must then not be rejected quietly.
+            await self._note(name, StepRun(step.clock()), bool(step.workflow.lifecycles))
+            result = journal.pack(name, await self._run(name, function), self._journal)
+            await self._note(name, StepRun(step.clock(), True, result), True)
+        return journal.unpack(self._journal.steps[name].result)
+
+    async def _run(self, name: str, function: Callable[[str], Any]) -> Any:
+        scope = Scope(self, key := _key_of(self.idempotency_key, name))
 
         async def call() -> Any:
             result = function(key)
             return await result if isawaitable(result) else result
 
-        async def run() -> Any:
-            assert self._journal is not None
-            if not (earlier := self._journal.steps.get(name)) or not earlier.done:
-                # A time-out can move an entity, and its op must then not be rejected quietly.
-                await self._note(
-                    name, StepRun(self._step.clock()), bool(self._step.workflow.lifecycles)
-                )
-                returned = await self.perform("step", name, key, call)
-                result = journal.pack(name, returned, self._journal)
-                await self._note(name, StepRun(self._step.clock(), True, result), True)
-            return journal.unpack(self._journal.steps[name].result)
-
+        token = _within.set(scope)
         try:
-            return await self._in_turn(key, run)
-        except BaseException:
-            self._asked[name] -= 1  # it kept nothing, so the rule may try it again
-            raise
+            return await self.perform("step", name, key, call)
+        finally:
+            _within.reset(token)
+            await self._end(scope)
 
     # The gate
-
-    async def _in_turn(self, key: str, work: Callable[[], Awaitable[_T]]) -> _T:
-        within = _running.get()
-        if within and within.effects is self:
-            if self._closed:
-                raise Misconfigured(_OUTLIVED)
-            return await self._as(key, work)
-        async with self._turn:
-            await self._begin()
-            self._holder = asyncio.current_task()
-            try:
-                return await self._as(key, work)
-            finally:
-                self._holder = None
-
-    async def _as(self, key: str, work: Callable[[], Awaitable[_T]]) -> _T:
-        token = _running.set(_Running(self, key))
-        try:
-            return await work()
-        finally:
-            _running.reset(token)
 
     async def _begin(self) -> None:
         step, self.wanted = self._step, True
         if self._writing:  # the rule has stopped waiting for a step whose result is on its way
             await asyncio.shield(self._writing)
-        if self._ending:
+        if self._closed or self._scope.is_ending:
             raise Misconfigured(_OUTLIVED)
         if step.checkpoints.contested:
             step.state.pages.failure = Overruled("another instance has been at the key")
@@ -248,16 +227,11 @@ class Effects:
 
     # Ending
 
+    def _end(self, scope: Scope) -> Awaitable[None]:
+        return scope.end(self._step.workflow.rule_time_limit.total_seconds())
+
     async def wait_for_stragglers(self) -> None:
-        """When one branch of a `gather` raises, another's effect may be in flight."""
-        self._ending = True
-        if self._holder:
-            holder, limit = self._holder, self._step.workflow.rule_time_limit.total_seconds()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(limit), self._turn:
-                    pass
-            if self._holder:
-                holder.cancel()
+        await self._end(self._outermost)
         self._closed = True
         if self._writing:
             await self._writing
