@@ -239,6 +239,25 @@ def test_an_instance_that_lost_its_lock_does_not_go_on_beside_the_holder(start):
     assert calls == [*"122345678"]
 
 
+def test_it_does_not_take_the_holders_checkpoint_for_its_own(app, erp, monkeypatch):
+    stalls, perform = [5], app.faults.perform
+
+    async def stalling(call, work):
+        if call.name == "commit" and stalls:
+            [lock] = (it for it in app.embedded.broker.locks() if it.key == "a")
+            seconds = stalls.pop()
+            await asyncio.sleep(1)
+            app.embedded.broker.lapse(lock)
+            await asyncio.sleep(seconds)
+        elif call.name == "effect":
+            await asyncio.sleep(10)
+        return await perform(call, work)
+
+    monkeypatch.setattr(app.faults, "perform", stalling)
+    app.send(*postings("1", receiveBy=(app.now + timedelta(hours=1)).isoformat()))
+    assert (erp.ids, outcomes(app)[0]) == (["1"], ["1"])
+
+
 class Posting(BaseModel):
     amount: Decimal
 

@@ -192,7 +192,7 @@ class Effects:
             reply = self._transaction.reply
             self._was_stored = self._journal is not None
             if self._journal is None:
-                self._journal = Journal()
+                self._journal = Journal(began=step.clock())
                 if reply and reply.receive_by is not None:  # or it could expire after a crash
                     await self._checkpoint()
             self._began = step.had_effect = True

@@ -45,7 +45,8 @@ def tell(state: KeyState, id: str, journal: Journal) -> Journal:
     for name, run in journal.steps.items():
         if not run.told:
             state.record(Stepped(run.at, id, name, run.done))
-    return Journal({name: replace(run, told=True) for name, run in journal.steps.items()})
+    steps = {name: replace(run, told=True) for name, run in journal.steps.items()}
+    return replace(journal, steps=steps)
 
 
 async def doubt(state: KeyState, id: str, refusal: str) -> str | None:

@@ -236,6 +236,8 @@ class Journal(Record, frozen=True):
     """A transaction whose effects have begun, and its steps by name."""
 
     steps: dict[str, StepRun] = {}
+    began: float = 0
+    """So that two instances never write the same, and take the other's write for their own."""
 
 
 class Outgoing(Record, frozen=True):
