@@ -26,11 +26,10 @@ def pick(given: Mapping[str, Any], wanted: tuple[str, ...]) -> dict[str, Any]:
         value = given[spelling]
         if value is None:
             continue
-        earlier = picked.get(name, "")
-        if earlier == "":
+        if name not in picked or picked[name] == "":
             picked[name] = value
         elif value != "":
-            picked[name] = merged(name, earlier, value)
+            picked[name] = merged(name, picked[name], value)
     return picked
 
 

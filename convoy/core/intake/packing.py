@@ -13,6 +13,9 @@ def packs(
     key: Key, transactions: list[Transaction], most: int, recovered: bool, corrected: bool = False
 ) -> Iterator[Pack]:
     """As few messages as the caps on count and size allow."""
+    if len(transactions) <= most and len(encode(transactions)) <= _PACK_BYTES:
+        yield Pack(transactions, recovered, corrected, format=FORMAT, key=key)
+        return
     start = size = 0
     for position, transaction in enumerate(transactions):
         weight = len(encode(transaction))

@@ -3,7 +3,8 @@
 from binascii import crc_hqx
 from bisect import bisect_right
 from collections.abc import Iterable
-from operator import attrgetter
+from itertools import accumulate
+from operator import attrgetter, itemgetter
 
 from msgspec import Raw, Struct
 
@@ -73,15 +74,13 @@ class Node(Struct, omit_defaults=True):
             half = fan_out // 2 + 1
             starts = range(0, len(self.links), half)
             return [(self.links[at].first, Node(links=self.links[at : at + half])) for at in starts]
-        pieces: list[tuple[str, Node]] = []
-        room = 0
-        for name in sorted(self.entries):
-            value = self.entries[name]
-            room -= len(name) + len(value)
-            if room < 0:
-                pieces.append((name, Node()))
-                room = page_bytes * 3 // 4 - len(name) - len(value)
-            pieces[-1][1].entries[name] = value
+        items = sorted(self.entries.items(), key=itemgetter(0))
+        ends = [0, *accumulate([len(name) + len(value) for name, value in items])]
+        pieces, at = [], 0
+        while at < len(items):
+            stop = max(at + 1, bisect_right(ends, ends[at] + page_bytes * 3 // 4) - 1)
+            pieces.append((items[at][0], Node(dict(items[at:stop]))))
+            at = stop
         return pieces
 
 
