@@ -28,6 +28,7 @@ CAP: Final = 50
 """So many wasted calls within `_WINDOW_SECONDS` are a stall, and so many may then be in flight."""
 
 _WINDOW_SECONDS: Final = 60
+_MOST_HOSTS: Final = 100_000
 _SLOW_SECONDS: Final = 0.4  # a call that fails sooner has kept nobody waiting
 _PAUSE_SECONDS: Final = 0.01
 
@@ -68,6 +69,8 @@ class Bulkheads:
 
     async def request(self, method: str, url: str, **options: Any) -> HttpReply:
         name = origin(url)
+        if len(self._hosts) > _MOST_HOSTS:  # as when URLs come from data
+            self._hosts = {name: host for name, host in self._hosts.items() if host.in_flight}
         host = self._hosts.setdefault(name, _Host())
         if host.is_full:
             await asyncio.sleep(_PAUSE_SECONDS)  # or a rule that retries in a loop would spin

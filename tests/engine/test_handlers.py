@@ -357,3 +357,39 @@ def test_it_can_be_erased(app, erp):
 def test_a_wrong_definition_is_refused(define, complaint):
     with pytest.raises(errors.Misconfigured, match=complaint):
         define()
+
+
+@pytest.mark.parametrize("waiting", [100, 250, 3000])
+def test_retention_removes_what_once_waited_in_line(start, erp, waiting):
+    app = start(erp.handler, settings={"CONVOY_RETENTION_DAYS": "1"})
+    erp.troubles["0"] = RuntimeError("down")
+    line = postings(*map(str, range(waiting)), memo="SECRET" + "x" * 500)
+    for at in range(0, waiting, 10):
+        app.send(*line[at : at + 10])
+    erp.troubles.clear()
+    app.advance(days=3)
+    rows = app.run(app.embedded.backend.store.scan("erp::A")).rows
+    assert (len(set(erp.ids)), [row.name for row in rows if b"SECRET" in row.data]) == (waiting, [])
+
+
+def yielding(posting, context):
+    yield
+
+
+async def yielding_async(posting, context):
+    yield
+
+
+def with_a_loop_of_its_own(posting, context):
+    asyncio.run(context.http.request("GET", "https://erp.invalid"))
+
+
+@pytest.mark.parametrize(
+    ("function", "why"),
+    [(yielding, "generator"), (yielding_async, "generator"), (with_a_loop_of_its_own, "async def")],
+)
+def test_a_function_that_cannot_do_its_work_is_poison(start, function, why):
+    app = start(handling(function))
+    app.send(*postings("1"))
+    assert app.hold("A").kind == "poison"
+    assert why in app.hold("A").reason

@@ -4,10 +4,11 @@ import asyncio
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
-from convoy import NEW, Lifecycle, Op, Reject, State, Workflow, rules
+from convoy import NEW, Lifecycle, NotYet, Op, Reject, State, Workflow, rules
 from convoy.testing import HttpReply, Stepped
 from tests.engine.kit import Log, outcomes, tx
 from tests.support.stored import stored
@@ -220,7 +221,10 @@ def test_a_request_that_a_rule_tries_again_keeps_its_key_and_another_has_its_own
 
 
 def test_a_result_comes_back_as_it_was_given(serve):
-    value = {"a": [1, 0.1, Decimal("1.10"), Decimal("1E+3"), "é", None, True], "b": 1e300}
+    value = {
+        "a": [1, 0.1, Decimal("1.10"), Decimal("1E+3"), Decimal(100), "é", None, True],
+        "b": 1e300,
+    }
 
     async def rule(context):
         results.append(await context.step("a", lambda key: value))
@@ -338,3 +342,108 @@ def test_a_monitor_rule_has_no_steps(start):
     app.send(tx("1", "begin"))
     app.advance(minutes=20)
     assert "no present transaction" in app.todos("A")[0].text
+
+
+@pytest.mark.parametrize("second", [(URL, "y"), (f"{URL}?line=2", "x")])
+@pytest.mark.parametrize("first_fails", [False, True])
+def test_no_request_can_go_under_the_key_of_a_different_one(serve, service, second, first_fails):
+    async def rule(context):
+        for url, body in [(URL, "x"), second]:
+            with suppress(Exception):
+                await context.http.request("POST", url, json=body)
+
+    app, service.down = serve(rule), {"x"} if first_fails else set()
+    app.send(tx("1", "do"))
+    assert (service.names, app.hold("A").kind) == (["x"], "poison")
+    assert "put each in a step" in app.hold("A").reason
+
+
+def test_different_requests_to_one_url_go_in_steps_or_under_keys_of_their_own(serve, service):
+    async def rule(context):
+        async def post(body, key=None, **more):
+            await context.http.request("POST", URL, json=body, **more)
+
+        for body in "ab":
+            await context.step(body, partial(post, body))
+        for body in "cd":
+            await post(body, headers={"Idempotency-Key": body})
+
+    app = serve(rule)
+    app.send(tx("1", "do"))
+    assert (service.names, len(set(service.keys)), outcomes(app)[0]) == ([*"abcd"], 4, ["1"])
+
+
+def test_a_rule_cannot_take_a_result_that_was_not_kept_for_a_failed_call(serve, service):
+    async def rule(context):
+        try:
+            await context.step("charge", lambda key: datetime.now(UTC))
+        except Exception:
+            await service.step(context, "apologise")
+
+    app = serve(rule)
+    app.send(tx("1", "do"))
+    assert (service.calls, app.hold("A").kind) == ([], "poison")
+    assert "is not JSON" in app.hold("A").reason
+
+
+def test_a_request_that_landed_before_a_crash_is_not_rejected_for_a_time_out(serve, service):
+    async def rule(context):
+        if waits:
+            raise NotYet("soon", after=waits.pop())
+        await context.http.request("POST", URL, json="x")
+
+    waits, app = [570], serve(rule)
+    app.send(tx("0", "note"), tx("1", "do"))
+    app.faults.crash_at_next("effect", after=True)
+    app.advance(minutes=30)
+    assert (service.names, app.entity("A").state, outcomes(app)[1]) == (["x"], "closed", [])
+    assert "its effects have begun" in app.hold("A").reason
+
+
+def test_a_parked_transaction_that_is_moved_back_keeps_its_results(serve, service):
+    async def rule(context):
+        await service.step(context, "a")
+        if parks:
+            context.park(parks.pop())
+
+    parks, app = ["review"], serve(rule)
+    app.send(tx("1", "do"))
+    position = app.run(app.actions.position(app.key("A"), "1", "review"))
+    app.act(app.actions.move(app.key("A"), "review", position, None))
+    assert (service.names, outcomes(app)[0][-1:], parks) == (["1a"], ["1"], [])
+
+
+def test_a_loop_that_catches_everything_still_runs_out_of_time(serve, service):
+    async def rule(context):
+        while len(rounds) < 1000 and not asyncio.current_task().cancelling():
+            rounds.append(None)
+            with suppress(BaseException):
+                await context.step("a", str)
+                break
+
+    rounds, app = [], serve(rule)
+    app.send(tx("1", "note"), tx("2", "do"))
+    assert (outcomes(app)[0], len(rounds) < 1000) == (["1", "2"], True)
+
+
+@pytest.mark.parametrize(
+    ("errors", "rejected", "reason"),
+    [
+        ([Reject("no")], ["1"], None),
+        ([Reject("no"), NotYet("soon", after=5), NotYet("late", after=3600)], [], "late"),
+        ([NotYet("soon"), KeyError("it")], [], "KeyError: 'it'"),
+    ],
+)
+def test_a_group_of_errors_counts_as_its_gravest(serve, errors, rejected, reason):
+    async def fail(error):
+        raise error
+
+    async def rule(context):
+        async with asyncio.TaskGroup() as tasks:
+            for error in errors:
+                tasks.create_task(fail(error))
+
+    app = serve(rule)
+    app.send(tx("1", "do"))
+    assert outcomes(app)[1] == rejected
+    assert rejected or app.hold("A").reason.startswith(reason)

@@ -12,6 +12,8 @@ from convoy.core.execution.executor import POSTPONED, Verdict
 from convoy.core.execution.machine import Machine
 from convoy.core.execution.step import Step
 
+_BY_GRAVITY = ("rejected", "not_yet", "failed", "hopeless")
+
 
 async def attempt(
     step: Step, machine: Machine, work: Awaitable[None], effects: Effects | None = None
@@ -30,6 +32,8 @@ async def attempt(
     postponed = effects is not None and effects.postponed
     if effects and effects.wanted:
         await effects.wait_for_stragglers()
+    if effects and effects.mistake:
+        raised = effects.mistake
     # The engine's trouble is known by where it arose, not by its type: a rule can raise any error,
     # and can catch any.
     if failure := state.pages.failure:
@@ -41,7 +45,7 @@ async def attempt(
         verdict = Verdict("accepted", subqueue=machine.parked_in)
     else:
         state.roll_back(marked)
-        verdict = _verdict_on(raised, step)
+        verdict = _verdict_on(raised, step, machine)
     if effects:
         effects.finish(verdict)
     if verdict.kind in ("accepted", "rejected"):
@@ -56,9 +60,12 @@ def _is_being_cancelled() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-def _verdict_on(error: BaseException, step: Step) -> Verdict:
+def _verdict_on(error: BaseException, step: Step, machine: Machine) -> Verdict:
+    if isinstance(error, BaseExceptionGroup):  # as a `TaskGroup` raises
+        verdicts = [_verdict_on(each, step, machine) for each in error.exceptions]
+        return max(verdicts, key=lambda it: (_BY_GRAVITY.index(it.kind), it.after or 0))
     text = str(error)
-    if isinstance(error, TimeoutError) and not text:
+    if isinstance(error, TimeoutError) and machine.timed_out:
         text = f"timed out (rules have {step.workflow.rule_time_limit.total_seconds():g} s)"
     elif not isinstance(error, ConvoyError) or not text:
         text = f"{type(error).__name__}: {text}".removesuffix(": ") + _raised_at(error)

@@ -7,7 +7,7 @@ from convoy.core.execution.effects import Effects
 from convoy.core.execution.machine import Machine
 from convoy.core.http import Http, HttpReply
 
-_IDEMPOTENCY_KEY = "Idempotency-Key"
+_HEADER = "Idempotency-Key"
 
 
 class Calls:
@@ -27,16 +27,12 @@ class Calls:
     ) -> Coroutine[Any, Any, HttpReply]:
         """Make one request, following no redirect. Raises `Unreachable` if nothing comes back."""
         given = dict(headers or {})
+        own = next((it for name, it in given.items() if name.lower() == _HEADER.lower()), None)
 
         def send(idempotency_key: str | None = None) -> Coroutine[Any, Any, HttpReply]:
-            has_own = any(name.lower() == _IDEMPOTENCY_KEY.lower() for name in given)
-            sent = (
-                {_IDEMPOTENCY_KEY: idempotency_key, **given}
-                if idempotency_key and not has_own
-                else headers
-            )
+            sent = {**given, _HEADER: idempotency_key} if idempotency_key and not own else headers
             return self._http.request(method, url, json=json, headers=sent, timeout=timeout)
 
         if self._effects is None or method.upper() in ("GET", "HEAD"):
             return self._machine.expect(send())
-        return self._machine.expect(self._effects.request(method.upper(), url, json, send))
+        return self._machine.expect(self._effects.request(method.upper(), url, json, own, send))

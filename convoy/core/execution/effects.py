@@ -39,8 +39,12 @@ from convoy.core.keys import digest
 from convoy.core.storage.messages import Transaction
 from convoy.core.storage.records import Journal, StepRun
 
+Send = Callable[[str], Awaitable[HttpReply]]
+"""Makes a request under an idempotency key."""
+
 _T = TypeVar("_T")
 _LONGEST_NAME = 200
+_PAUSE_SECONDS = 0.1
 _OUTLIVED = "a task outlived the rule or the step that started it, and may have no effect"
 
 
@@ -58,9 +62,12 @@ class Effects:
     wanted = False
     """Whether the rules asked for any."""
     postponed = False
+    mistake: Hopeless | None = None
+    """It stands even if a rule catches it: the rule would take an effect that landed for failed."""
     _began = False
     _was_stored = False
     _closed = False
+    _was_unwound = False
     _journal: Journal | None = None
     _is_numbered = False
     _writing: "asyncio.Future[None] | None" = None
@@ -107,27 +114,21 @@ class Effects:
         return step.environment.perform(effect, work)
 
     async def request(
-        self, method: str, url: str, body: Any, send: Callable[[str], Awaitable[HttpReply]]
+        self, method: str, url: str, body: Any, own_key: str | None, send: Send
     ) -> HttpReply:
-        """`send` takes the idempotency key, which stands for the rule's nth request to that URL.
-
-        A rule that tries an unsuccessful request again, with the same body, keeps its key.
-        """
         scope, name = self._scope, f"{method} {url.partition('?')[0]}"
-        request = method, url, repr(body)
-        if (key := scope.unsuccessful.pop(request, None)) is None:
-            scope.requests[name] += 1
-            key = _key_of(scope.idempotency_key, name, scope.requests[name])
-        succeeded = False
-        try:
-            async with scope.turn():
-                await self._begin()
-                reply = await self.perform("request", name, key, partial(send, key))
-            succeeded = reply.status < 300
+        async with scope.turn():
+            await self._begin()
+            if not (own_key or scope.is_the_only(name, (url, repr(body)))):
+                raise self._give_up(
+                    f"it made a second, different {method} to one URL, and a retry could not tell"
+                    " which of them had landed; put each in a step of its own, or give each an"
+                    " Idempotency-Key header. Only the first was sent"
+                )
+            key = own_key or _key_of(scope.idempotency_key, name, scope.answered[name] + 1)
+            reply = await self.perform("request", name, key, partial(send, key))
+            scope.answered[name] += reply.status < 300
             return reply
-        finally:
-            if not succeeded:
-                scope.unsuccessful[request] = key
 
     async def step(self, name: str, function: Callable[[str], Any]) -> Any:
         if (
@@ -135,13 +136,13 @@ class Effects:
             or not 0 < len(name) <= _LONGEST_NAME
             or not name.isprintable()
         ):
-            raise Hopeless(f"a step's name is printable text of up to {_LONGEST_NAME} characters")
+            raise self._give_up(f"a step's name is up to {_LONGEST_NAME} printable characters")
         if not callable(function):
-            raise Hopeless(f"step {name!r} takes a function of its key, and not that call's result")
+            raise self._give_up(f"step {name!r} takes a function of its key, and not its result")
         async with self._scope.turn():
             await self._begin()
             if name in self._names:  # it would get the first one's result, and never run
-                raise Hopeless(f"two steps are called {name!r}; give each a name of its own")
+                raise self._give_up(f"two steps are called {name!r}; give each a name of its own")
             begun = len(self._names)
             self._names.append(name)
             try:
@@ -156,7 +157,11 @@ class Effects:
         if not (earlier := self._journal.steps.get(name)) or not earlier.done:
             # A time-out can move an entity, and its op must then not be rejected quietly.
             await self._note(name, StepRun(step.clock()), bool(step.workflow.lifecycles))
-            result = journal.pack(name, await self._run(name, function), self._journal)
+            returned = await self._run(name, function)
+            try:
+                result = journal.pack(name, returned, self._journal)
+            except Hopeless as error:
+                raise self._give_up(str(error)) from None
             await self._note(name, StepRun(step.clock(), True, result), True)
         return journal.unpack(self._journal.steps[name].result)
 
@@ -185,17 +190,29 @@ class Effects:
         if step.checkpoints.contested:
             step.state.pages.failure = Overruled("another instance has been at the key")
         self.postponed = not self._may_act
-        if self.postponed or step.state.pages.failure:
+        if self.postponed or step.state.pages.failure or self.mistake:
+            if self._was_unwound:  # a loop with a bare `except` would never let its time run out
+                await asyncio.sleep(_PAUSE_SECONDS)
+            self._was_unwound = True
             raise Unwind
         if not self._began:
             self._journal = await journal.read(step.state, self._transaction.id)
-            reply = self._transaction.reply
             self._was_stored = self._journal is not None
             if self._journal is None:
                 self._journal = Journal(began=step.clock())
-                if reply and reply.receive_by is not None:  # or it could expire after a crash
+                if self._may_be_overtaken_by_time():
                     await self._checkpoint()
             self._began = step.had_effect = True
+
+    def _may_be_overtaken_by_time(self) -> bool:
+        """After a crash, it could expire or find its entity moved, and be rejected as if unrun."""
+        reply, watches = self._transaction.reply, self._step.head.live.values()
+        expires = reply is not None and reply.receive_by is not None
+        return expires or any(watch.batch or watch.due is not None for watch in watches)
+
+    def _give_up(self, reason: str) -> Hopeless:
+        self.mistake = self.mistake or Hopeless(reason)
+        return self.mistake
 
     async def _note(self, name: str, run: StepRun, durably: bool) -> None:
         assert self._journal is not None
@@ -244,9 +261,9 @@ class Effects:
             numbers.give(state.head, id)
         if self._journal is not None:
             told = journal.tell(state, id, self._journal)
-            is_settled = verdict.kind == "accepted" or (
-                verdict.kind == "rejected" and not told.steps
-            )
+            # An operator can have a rejected or a parked one run again.
+            may_return = verdict.kind == "rejected" or verdict.subqueue is not None
+            is_settled = not told.steps if may_return else verdict.kind == "accepted"
             # The commit replaces the head that a checkpoint wrote, journal and all.
             if self._was_stored or not is_settled:
                 journal.write(state, id, None if is_settled else told)

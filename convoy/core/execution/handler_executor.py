@@ -1,11 +1,13 @@
 """The executor of a handler: one call for each transaction, and that call is an effect."""
 
+from collections.abc import AsyncGenerator, Generator
 from functools import partial
 from inspect import isawaitable
 from typing import Any
 
 from convoy.core.define.handler import Handler
 from convoy.core.define.workflow import Parsed
+from convoy.core.errors import Hopeless
 from convoy.core.execution.attempt import attempt
 from convoy.core.execution.context import Context
 from convoy.core.execution.effects import Effects
@@ -43,7 +45,11 @@ class HandlerExecutor:
 
         await effects.open_call()
         perform = partial(effects.perform, "call", handler.name, effects.idempotency_key)
-        await (machine.in_time(perform(call)) if handler.is_async else perform(call_in_thread))
+        work = machine.in_time(perform(call)) if handler.is_async else perform(call_in_thread)
+        if isinstance(await work, Generator | AsyncGenerator):
+            raise Hopeless(
+                "the handler is a generator, so its body did not run; remove its `yield`"
+            )
 
     async def run_due(self, *, batch: bool = False, thorough: bool = False) -> None:
         """A handler has no monitor rules."""

@@ -71,8 +71,8 @@ def pack(name: str, result: Any, journal: Journal) -> Raw:
     )
     if size > MAX_RESULT_BYTES:
         raise Hopeless(
-            f"with step {name!r}, results take {size:,} bytes, and the limit is"
-            f" {MAX_RESULT_BYTES:,}; return only what the rule needs"
+            f"with step {name!r}, {len(journal.steps):,} steps take {size:,} bytes, and the limit"
+            f" is {MAX_RESULT_BYTES:,}; use fewer, and return only what the rule needs"
         )
     return Raw(data)
 
@@ -94,7 +94,8 @@ def _plain(value: Any) -> Any:
     if type(value) is float and isfinite(value):
         return Raw(f"{value:.17e}".encode())
     if type(value) is Decimal and value.is_finite():
-        return Raw(str(value).upper().encode())
+        text = str(value).upper()
+        return Raw((text if "." in text or "E" in text else f"{text}E+0").encode())
     if isinstance(value, dict):
         raise TypeError("it has a dict whose keys are not all text")
     if isinstance(value, float | Decimal):

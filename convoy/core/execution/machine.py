@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from datetime import UTC, datetime
 from inspect import CORO_CREATED, getcoroutinestate, isawaitable, iscoroutine
+from threading import get_ident
 from typing import Any, TypeVar
 
 from msgspec import Raw
@@ -60,6 +61,7 @@ class Machine:
         self._moves: list[Entity] = []
         self._calls: list[Coroutine[Any, Any, Any]] = []
         self._time_limit: asyncio.Timeout | None = None
+        self._thread = get_ident()
 
     async def __aenter__(self) -> None:
         """Rules run inside this. They share one time limit, set when the first of them can wait."""
@@ -73,6 +75,9 @@ class Machine:
 
     def expect(self, call: _C) -> _C:
         """Note a call to the context, which the rule must await."""
+        if get_ident() != self._thread:  # on a loop of its own, it would break the engine's clients
+            call.close()
+            raise Hopeless("a thread cannot await the context; call it from an `async def`")
         self._calls.append(call)
         return call
 
@@ -92,6 +97,10 @@ class Machine:
         if self._state is None:
             raise Misconfigured("a task outlived the rule that started it, and may change nothing")
         return self._state
+
+    @property
+    def timed_out(self) -> bool:
+        return self._time_limit is not None and self._time_limit.expired()
 
     @property
     def now(self) -> datetime:

@@ -13,13 +13,21 @@ class Scope:
     def __init__(self, owner: object, idempotency_key: str) -> None:
         self.owner = owner
         self.idempotency_key = idempotency_key
-        self.requests: Counter[str] = Counter()
-        """How many it has made, by method and URL."""
-        self.unsuccessful: dict[tuple[str, ...], str] = {}
-        """The idempotency keys of requests that may be tried again."""
+        self.answered: Counter[str] = Counter()
+        """How many of its requests have succeeded, by method and URL."""
+        self._requests: dict[str, object] = {}
         self.is_ending = False
         self._lock = asyncio.Lock()
         self._holder: asyncio.Task[Any] | None = None
+
+    def is_the_only(self, name: str, request: object) -> bool:
+        """Whether no different request has gone by this method and URL.
+
+        A request's key cannot come from its body, which may hold the time or be corrected. Nor can
+        it come from its place among others: a retry may leave some out, or reach them in another
+        order, and one would be dropped under another's key. Only equal requests can be counted.
+        """
+        return self._requests.setdefault(name, request) == request
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:

@@ -41,9 +41,12 @@ async def apply(step: Step) -> bool:
 async def _trim(step: Step, before: float) -> bool:
     """A page of it, as that is how much one commit is sure to remove from the store."""
     state, head = step.state, step.head
-    # With nothing in any subqueue, no journal will be read again.
-    if head.has_journals and (journals := await state.payloads.first_under(entries.JOURNALS)):
-        await state.payloads.expunge([name for name, _ in journals])
+    # With nothing in any subqueue, neither a journal nor a batch that was received is read again.
+    for prefix in (entries.JOURNALS, entries.QUEUED):
+        if unused := await state.payloads.first_under(prefix):
+            await state.payloads.expunge([name for name, _ in unused])
+            return True
+    if await state.payloads.hasten_deletions():  # of what once waited in line, or was sent
         return True
     oldest: list[tuple[str, Entry]] = await state.oldest_history()
     old = [name for name, entry in oldest if entry.at < before]

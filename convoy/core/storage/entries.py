@@ -24,6 +24,7 @@ CONTENTS: Final = "f/"
 TODOS: Final = "d/"
 ENTITIES: Final = "e/"
 HISTORY: Final = "h/"
+QUEUED: Final = "q/"
 JOURNALS: Final = "s/"
 DEADLINES: Final = "x/"
 
@@ -86,7 +87,7 @@ def outgoing(queue: str, number: int | None = None) -> str:
 
 
 def queued(subqueue: str, position: str = "") -> str:
-    return f"q/{subqueue}/{position}"
+    return f"{QUEUED}{subqueue}/{position}"
 
 
 def position_in_line(name: str) -> str | None:

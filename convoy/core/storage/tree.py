@@ -124,6 +124,24 @@ class Tree:
                 node = await self._load(link)
             self.delete(name)
 
+    async def hasten_deletions(self) -> bool:
+        """Have the next spill take deletions a level down. Returns whether any are on their way.
+
+        Until one reaches its leaf, what it deletes is hidden, but still stored.
+        """
+        return await self._hasten(self.root) or (
+            bool(self.root.links) and DELETED in self.root.entries.values()
+        )
+
+    async def _hasten(self, node: Node) -> bool:
+        for link in node.links:
+            is_leaf = bool(link.marks)
+            if DELETED in link.pending.values() or (
+                not is_leaf and await self._hasten(await self._load(link))
+            ):
+                self._stale.add(link.page)
+        return any(link.page in self._stale for link in node.links)
+
     async def under(self, prefix: str) -> AsyncIterator[tuple[str, Raw]]:
         """The entries whose names start with `prefix`, each with the rest of its name."""
         async for name, value in self.items(prefix, end_of(prefix)):
