@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from convoy.runtime import outbox
+from convoy.runtime import courier
 
 QUEUES = ("replies", "reports", "events")
 ASKS = {"ack": "fullReceive", "ackQueue": "replies", "responseQueue": "replies", "traceRoute": True}
@@ -46,7 +46,7 @@ def fill(request, convoy, monkeypatch):
     def run(*transactions):
         with monkeypatch.context() as patch:
             if request.param != "marked":
-                patch.setattr(outbox, "SENDER", "unrelated")
+                patch.setattr(courier, "SENDER", "unrelated")
             convoy("run", convoy.file(*transactions))
 
     return run

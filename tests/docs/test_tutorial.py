@@ -55,6 +55,7 @@ def test_the_first_releases_still_works_up_to_its_deployment(release, tmp_path, 
         copy = tmp_path / file.relative_to(starter).with_suffix("")
         copy.parent.mkdir(exist_ok=True)
         copy.write_bytes(file.read_bytes())
+    (tmp_path / "functions/__init__.py").touch()
     steps = takewhile(lambda step: step.language != "json", blocks(release / "docs/tutorial.md"))
     assert "7 passed" in follow([*steps, Block("sh", "", "pytest", 0)], tmp_path, monkeypatch)
 
