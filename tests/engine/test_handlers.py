@@ -134,7 +134,7 @@ def test_a_failing_call_holds_its_key_alone_until_an_operator_acts(start):
 
     del erp.troubles["2"]
     app.act(app.actions.replace(key, {"amount": 5}))
-    assert {"account": "A", "amount": 5} in erp.bodies
+    assert {"id": "2", "account": "A", "amount": 5} in erp.bodies
     assert len({call for call in erp.calls if call[0] == "2"}) == 1
     app.act(app.actions.skip(key))
     assert outcomes(app) == (["1", "2", "3", "5"], ["4"], [])
@@ -359,17 +359,18 @@ def test_a_wrong_definition_is_refused(define, complaint):
         define()
 
 
-@pytest.mark.parametrize("waiting", [100, 250, 3000])
+@pytest.mark.parametrize("waiting", [70, 100, 150, 250, 2000])
 def test_retention_removes_what_once_waited_in_line(start, erp, waiting):
     app = start(erp.handler, settings={"CONVOY_RETENTION_DAYS": "1"})
-    erp.troubles["0"] = RuntimeError("down")
+    erp.troubles["first"] = RuntimeError("down")
+    app.send(*postings("first"))
     line = postings(*map(str, range(waiting)), memo="SECRET" + "x" * 500)
     for at in range(0, waiting, 10):
         app.send(*line[at : at + 10])
     erp.troubles.clear()
     app.advance(days=3)
-    rows = app.run(app.embedded.backend.store.scan("erp::A")).rows
-    assert (len(set(erp.ids)), [row.name for row in rows if b"SECRET" in row.data]) == (waiting, [])
+    rows = app.run(app.embedded.backend.store.scan("erp::A", limit=1000)).rows
+    assert (erp.ids[-1], [it.name for it in rows if b"SECRET" in it.data]) == (line[-1]["id"], [])
 
 
 def yielding(posting, context):

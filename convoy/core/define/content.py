@@ -32,13 +32,12 @@ def fingerprint_of_text(text: bytes) -> str:
 
 
 def _stated(model: BaseModel) -> dict[str, Any]:
-    given, defaults = model.__pydantic_fields_set__, _defaults(type(model))
-    values = vars(model) | model.__pydantic_extra__ if model.__pydantic_extra__ else vars(model)
-    return {
-        name: value if type(value) is str else _canonical(value)
-        for name, value in values.items()
-        if name in given and not (name in defaults and defaults[name] == value)
-    }
+    given, extra = model.__pydantic_fields_set__, model.__pydantic_extra__
+    stated, defaults = {}, _defaults(type(model))
+    for name, value in (model.__dict__ | extra if extra else model.__dict__).items():
+        if name in given and not (name in defaults and defaults[name] == value):
+            stated[name] = value if type(value) is str else _canonical(value)
+    return stated
 
 
 @cache

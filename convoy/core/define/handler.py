@@ -77,6 +77,8 @@ class Handler(Workflow[Any]):
             body = jsontext.decode_exactly(transaction.fields)
             # How it is addressed and numbered is no part of what it says.
             stated = others(body, (*LEDGER_FIELDS, self.id_field))
+            if transaction.derived:  # as when an operator's correction leaves it out
+                body = {"id": transaction.id, **others(body, ("id",))}
             try:
                 body = self._adapter.validate_python(body) if self._adapter else body
             except ValidationError as error:

@@ -45,9 +45,10 @@ def read_back(entity: _M, data: bytes, *, changed: bool) -> _M:
         for name in (*type(entity).model_fields, *(entity.__pydantic_extra__ or ())):
             if not _is_kept(entity, name, getattr(copy, name, None)):
                 raise _unfit(entity, name, "it would come back as another value")
-    for name, value in (entity.__pydantic_private__ or {}).items():
-        if isinstance(value, _DATA) and value != (copy.__pydantic_private__ or {}).get(name):
-            raise _unfit(entity, name, "it is private, and only fields are stored")
+    if private := entity.__pydantic_private__:
+        for name, value in private.items():
+            if isinstance(value, _DATA) and value != (copy.__pydantic_private__ or {}).get(name):
+                raise _unfit(entity, name, "it is private, and only fields are stored")
     return copy
 
 

@@ -157,9 +157,9 @@ class Machine:
                 requester = self.requester(entity)
             snapshot = Snapshot(self._workflow.version, Raw(data), requester)
             # Checked even if the text is the same, as it is after a change to an excluded field.
-            copy = round_trip.read_back(entity, data, changed=snapshot != before)
-            kept[name] = copy, snapshot
-            if snapshot != before:
+            changed = snapshot != before
+            kept[name] = round_trip.read_back(entity, data, changed=changed), snapshot
+            if changed:
                 self.saved.append(name)
                 self.state.payloads.put(name, snapshot)
         if self.state.payloads.written - self._written > MAX_RULE_BYTES:

@@ -13,7 +13,7 @@ def packs(
     key: Key, transactions: list[Transaction], most: int, recovered: bool, corrected: bool = False
 ) -> Iterator[Pack]:
     """As few messages as the caps on count and size allow."""
-    if len(transactions) <= most and len(encode(transactions)) <= _PACK_BYTES:
+    if len(transactions) <= most and len(encode(transactions)) <= _PACK_BYTES:  # the usual case
         yield Pack(transactions, recovered, corrected, format=FORMAT, key=key)
         return
     start = size = 0

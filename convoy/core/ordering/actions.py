@@ -87,7 +87,7 @@ async def _replace(step: Step, action: Action) -> str:
 
 async def _correct(step: Step, action: Action) -> str:
     rejected = await _queued(step, REJECTED, action.target)
-    correction, parsed = _well_formed(step, action)
+    correction, _ = _well_formed(step, action)
     was = rejected.transaction
     assert rejected.entry is not None
     seen = await step.state.seen_transaction(was.id)
@@ -96,6 +96,7 @@ async def _correct(step: Step, action: Action) -> str:
     id = was.id if owns_id else f"{was.id}~{rejected.entry}"
     correction = replace(correction, id=id, place=was.place, sequence=None, reply=was.reply)
     correction = settlement.out_of_turn(step.head, correction)
+    parsed = step.workflow.parse(correction)  # a handler's body has the id
     verdict = await _run(step, correction, parsed)
     await _resolve(step, action.target)
     await corrections.release_id(step, id)

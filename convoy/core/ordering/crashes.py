@@ -53,7 +53,8 @@ def take_back_charge(step: Step) -> None:
 
 
 def clear_one(step: Step) -> None:
-    step.head.suspects = max(0, step.head.suspects - 1)
+    if step.head.suspects:
+        step.head.suspects -= 1
 
 
 def clear_all(step: Step) -> None:

@@ -60,8 +60,9 @@ class Node(Struct, omit_defaults=True):
     def take(self, entries: Entries) -> None:
         if not self.links:
             self.entries.update(entries)
-            for name in [name for name, value in entries.items() if value == DELETED]:
-                del self.entries[name]
+            if DELETED in entries.values():
+                for name in [name for name, value in entries.items() if value == DELETED]:
+                    del self.entries[name]
             return
         for link, share in zip(self.links, self.share(entries), strict=True):
             if share:
