@@ -2,9 +2,10 @@
 
 from binascii import crc_hqx
 from bisect import bisect_right
-from collections.abc import Iterable
-from itertools import accumulate
-from operator import attrgetter, itemgetter
+from collections.abc import Collection
+from itertools import accumulate, repeat
+from operator import add, attrgetter
+from struct import pack
 
 from msgspec import Raw, Struct
 
@@ -33,7 +34,7 @@ class Link(Struct, array_like=True, eq=False):
 
     def rules_out(self, name: str) -> bool:
         """Whether the page below is sure to lack the name."""
-        return bool(self.marks) and _marks([name]) not in self.marks
+        return bool(self.marks) and crc_hqx(name.encode(), 0).to_bytes(2) not in self.marks
 
 
 class Node(Struct, omit_defaults=True):
@@ -75,12 +76,15 @@ class Node(Struct, omit_defaults=True):
             half = fan_out // 2 + 1
             starts = range(0, len(self.links), half)
             return [(self.links[at].first, Node(links=self.links[at : at + half])) for at in starts]
-        items = sorted(self.entries.items(), key=itemgetter(0))
-        ends = [0, *accumulate([len(name) + len(value) for name, value in items])]
+        names = sorted(self.entries)
+        values = [*map(self.entries.__getitem__, names)]
+        ends = [0, *accumulate(map(add, map(len, names), map(len, values)))]
         pieces, at = [], 0
-        while at < len(items):
+        while at < len(names):
             stop = max(at + 1, bisect_right(ends, ends[at] + page_bytes * 3 // 4) - 1)
-            pieces.append((items[at][0], Node(dict(items[at:stop]))))
+            pieces.append(
+                (names[at], Node(dict(zip(names[at:stop], values[at:stop], strict=True))))
+            )
             at = stop
         return pieces
 
@@ -110,5 +114,5 @@ def marks_of(node: Node, emptied: Link | None) -> bytes:
     return _marks(node.entries)
 
 
-def _marks(names: Iterable[str]) -> bytes:
-    return b"".join([crc_hqx(name.encode(), 0).to_bytes(2) for name in names])
+def _marks(names: Collection[str]) -> bytes:
+    return pack(f">{len(names)}H", *map(crc_hqx, map(str.encode, names), repeat(0)))
