@@ -97,7 +97,7 @@ class LedgerFile:
                 end = len(self._text) if error.msg.startswith("Unterminated") else error.pos
                 if not self._may_be_cut(end):
                     self._mark = error.pos
-                    raise self._not_json(error.msg.removesuffix(" at")) from None
+                    raise self._not_json(error.msg.removesuffix(" at"), self._began()) from None
             except (ArithmeticError, RecursionError) as error:
                 raise Malformed(jsontext.explain(error)) from None
             else:
@@ -106,10 +106,16 @@ class LedgerFile:
                     return value
             self._read_on()
 
-    def _not_json(self, cause: str) -> Malformed:
+    def _not_json(self, cause: str, more: str = "") -> Malformed:
         found = self._text[self._mark : self._mark + 20].partition("\n")[0]
         where = show(found) if self._mark < len(self._text) else "the end of the file"
-        return Malformed(f"not JSON: {cause[0].lower()}{cause[1:]} at {where}")
+        return Malformed(f"not JSON: {cause[0].lower()}{cause[1:]} at {where}{more}")
+
+    def _began(self) -> str:
+        """A line that was cut short is only found out on the next."""
+        line = self._locate(self._at)[0]
+        is_next_object = self._text.startswith("\n{", self._mark - 1) and self._mark > self._at
+        return f"; the object that starts on line {line} may be cut short" if is_next_object else ""
 
     def _may_be_cut(self, end: int) -> bool:
         if end - self._at > MAX_DOCUMENT:

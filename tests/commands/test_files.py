@@ -163,3 +163,9 @@ def test_where_the_buffer_ends_makes_no_difference(items, chunk, ascii, data):
             list(spoiled)
     lines = f"{text} ?".split("\n")
     assert spoiled.place == f"line {len(lines)}, column {len(lines[-1])}"
+
+
+def test_a_line_that_was_cut_short_is_named(convoy):
+    result = convoy("run", convoy.file(GOOD + b'{"id": "2"\n' + GOOD))
+
+    assert "the object that starts on line 2 may be cut short" in result.err

@@ -394,3 +394,15 @@ def test_a_function_that_cannot_do_its_work_is_poison(start, function, why):
     app.send(*postings("1"))
     assert app.hold("A").kind == "poison"
     assert why in app.hold("A").reason
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_two_rejections_under_one_id_cannot_both_be_corrected_alike(app, erp, first):
+    erp.troubles["1"] = Reject("no")
+    app.send(*postings("1", amount=0), *postings("1", amount=5))
+    erp.troubles.clear(), erp.calls.clear()
+    positions = [todo.cause.removeprefix("rejected/") for todo in app.todos("A")]
+    for position in (positions[first], positions[1 - first]):
+        acted = app.act(app.actions.correct(app.key("A"), position, {"amount": 5}))
+    assert (len(erp.calls), todo_types(app)) == (1, ["rejected"])
+    assert "already applied with this content" in acted.detail

@@ -447,3 +447,30 @@ def test_a_group_of_errors_counts_as_its_gravest(serve, errors, rejected, reason
     app.send(tx("1", "do"))
     assert outcomes(app)[1] == rejected
     assert rejected or app.hold("A").reason.startswith(reason)
+
+
+def test_a_request_that_is_moved_into_a_step_keeps_its_key(serve, service):
+    async def post(context, body, key=None):
+        await context.http.request("POST", URL, json=body)
+
+    async def before(context):
+        for body in "aab":
+            await post(context, body)
+
+    async def after(context):
+        for number, body in enumerate("aaab"):
+            await context.step(str(number), partial(post, context, body))
+
+    app = serve(before)
+    app.send(tx("1", "do"))
+    app.restart(running(after))
+    app.act(app.actions.retry(app.key("A")))
+    assert (service.names, outcomes(app)[0]) == ([*"aaaaab"], ["1"])
+    assert (service.keys[2:4], len(set(service.keys))) == (service.keys[:2], 4)
+
+
+def test_an_operator_is_told_which_steps_a_correction_does_not_repeat(serve, service):
+    app, service.down = serve(lambda context: three_steps(service, context)), {"1b"}
+    app.send(tx("1", "do"))
+    acted = app.act(app.actions.replace(app.key("A"), {"op": "do"}))
+    assert acted.detail == "replaced '1', without repeating the steps 'a'"

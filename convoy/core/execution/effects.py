@@ -100,6 +100,11 @@ class Effects:
         """Of the steps that have returned or are running, in the order that they began."""
         return []
 
+    @cached_property
+    def _sent(self) -> dict[str, str]:
+        """A hash of each request that was made outside steps, by its key."""
+        return {}
+
     # The three kinds
 
     async def open_call(self) -> None:
@@ -117,18 +122,28 @@ class Effects:
         self, method: str, url: str, body: Any, own_key: str | None, send: Send
     ) -> HttpReply:
         scope, name = self._scope, f"{method} {url.partition('?')[0]}"
+        request = digest(repr((method, url, body)).encode(errors="replace"))
         async with scope.turn():
             await self._begin()
-            if not (own_key or scope.is_the_only(name, (url, repr(body)))):
+            if not (own_key or scope.is_the_only(name, request)):
                 raise self._give_up(
                     f"it made a second, different {method} to one URL, and a retry could not tell"
-                    " which of them had landed; put each in a step of its own, or give each an"
-                    " Idempotency-Key header. Only the first was sent"
+                    " which of them had landed; put each in a step of its own. Only the first was"
+                    " sent, and it keeps its idempotency key there if its body is the same"
                 )
-            key = own_key or _key_of(scope.idempotency_key, name, scope.answered[name] + 1)
+            key = own_key or self._key_for(scope, name, request)
             reply = await self.perform("request", name, key, partial(send, key))
             scope.answered[name] += reply.status < 300
             return reply
+
+    def _key_for(self, scope: Scope, name: str, request: str) -> str:
+        assert self._journal is not None
+        key = _key_of(scope.idempotency_key, name, scope.answered[name] + 1)
+        if scope is self._outermost:
+            self._sent[key] = request
+        else:
+            self._journal, key = journal.hand_over(self._journal, request, key, self._sent)
+        return key
 
     async def step(self, name: str, function: Callable[[str], Any]) -> Any:
         if (
@@ -260,7 +275,7 @@ class Effects:
         if self._is_numbered or self._began or verdict.kind == "rejected":
             numbers.give(state.head, id)
         if self._journal is not None:
-            told = journal.tell(state, id, self._journal)
+            told = journal.tell(state, id, journal.note_requests(self._journal, self._sent))
             # An operator can have a rejected or a parked one run again.
             may_return = verdict.kind == "rejected" or verdict.subqueue is not None
             is_settled = not told.steps if may_return else verdict.kind == "accepted"

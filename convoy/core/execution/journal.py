@@ -4,6 +4,7 @@ It is kept under the transaction's id until that applies, so it serves every lat
 correction too.
 """
 
+from collections.abc import Container
 from decimal import Decimal
 from math import isfinite
 from typing import Any
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from convoy.core import ids, jsontext
 from convoy.core.errors import Hopeless
+from convoy.core.http import HttpReply
 from convoy.core.storage import entries
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import Journal, Stepped
@@ -21,6 +23,7 @@ MAX_RESULT_BYTES = 200_000
 """Of all of one transaction's steps."""
 
 _BYTES_PER_STEP = 200  # its times and marks, here and in the history
+_MOST_REQUESTS = 200
 _journal = jsontext.reader(Journal)
 
 
@@ -47,6 +50,26 @@ def tell(state: KeyState, id: str, journal: Journal) -> Journal:
             state.record(Stepped(run.at, id, name, run.done))
     steps = {name: replace(run, told=True) for name, run in journal.steps.items()}
     return replace(journal, steps=steps)
+
+
+def note_requests(journal: Journal, sent: dict[str, str]) -> Journal:
+    requests = [*(journal.requests | sent).items()][:_MOST_REQUESTS]
+    return replace(journal, requests=dict(requests))
+
+
+def hand_over(
+    journal: Journal, request: str, heir: str, in_use: Container[str]
+) -> tuple[Journal, str]:
+    """The key for a step's request, which would by itself be `heir`.
+
+    A deploy that wraps a held transaction's call in a step must not have it sent as new. So the
+    first step to make a request that an earlier attempt made outside any takes over its key.
+    """
+    for wanted in (heir, request):
+        for key, holder in journal.requests.items():
+            if holder == wanted and key not in in_use:
+                return replace(journal, requests={**journal.requests, key: heir}), key
+    return journal, heir
 
 
 async def doubt(state: KeyState, id: str, refusal: str) -> str | None:
@@ -98,6 +121,8 @@ def _plain(value: Any) -> Any:
         return Raw((text if "." in text or "E" in text else f"{text}E+0").encode())
     if isinstance(value, dict):
         raise TypeError("it has a dict whose keys are not all text")
+    if isinstance(value, HttpReply):
+        raise TypeError("it holds an HttpReply; return `reply.raise_for_status().json()`")
     if isinstance(value, float | Decimal):
         raise TypeError(f"it holds {value}")
     raise TypeError(f"it holds a {type(value).__name__}")

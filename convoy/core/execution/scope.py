@@ -15,12 +15,12 @@ class Scope:
         self.idempotency_key = idempotency_key
         self.answered: Counter[str] = Counter()
         """How many of its requests have succeeded, by method and URL."""
-        self._requests: dict[str, object] = {}
+        self._requests: dict[str, str] = {}
         self.is_ending = False
         self._lock = asyncio.Lock()
         self._holder: asyncio.Task[Any] | None = None
 
-    def is_the_only(self, name: str, request: object) -> bool:
+    def is_the_only(self, name: str, request: str) -> bool:
         """Whether no different request has gone by this method and URL.
 
         A request's key cannot come from its body, which may hold the time or be corrected. Nor can

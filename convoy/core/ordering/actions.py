@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from convoy.core.define.workflow import Parsed
 from convoy.core.errors import Misconfigured, Reject
-from convoy.core.execution import numbers
+from convoy.core.execution import journal, numbers
 from convoy.core.execution.context import check_subqueue
 from convoy.core.execution.executor import Verdict
 from convoy.core.execution.step import Step
@@ -82,7 +82,7 @@ async def _replace(step: Step, action: Action) -> str:
     if blocker.transaction.sequence is not None:  # only its producer gives out numbers
         correction = replace(correction, sequence=None)
     await corrections.replace_waiting(step, hold.position, correction, action.by)
-    return f"replaced {hold.transaction!r}"
+    return f"replaced {hold.transaction!r}{await _steps_kept(step, blocker.transaction.id)}"
 
 
 async def _correct(step: Step, action: Action) -> str:
@@ -97,13 +97,26 @@ async def _correct(step: Step, action: Action) -> str:
     correction = replace(correction, id=id, place=was.place, sequence=None, reply=was.reply)
     correction = settlement.out_of_turn(step.head, correction)
     parsed = step.workflow.parse(correction)  # a handler's body has the id
+    if not was.derived and await corrections.has_applied(step, was.id, parsed.fingerprint):
+        raise Reject(f"{was.id!r} has already applied with this content; dismiss this rejection")
+    kept = await _steps_kept(step, id)
     verdict = await _run(step, correction, parsed)
     await _resolve(step, action.target)
     await corrections.release_id(step, id)
+    if not owns_id:
+        corrections.note_applied(step, was.id, parsed.fingerprint)
     await settlement.conclude(
         step, Queued(correction, entry=rejected.entry), verdict, parsed.fingerprint
     )
-    return f"corrected {was.id!r}"
+    return f"corrected {was.id!r}{kept}"
+
+
+async def _steps_kept(step: Step, id: str) -> str:
+    """The operator may expect a correction to do them again."""
+    found = await journal.read(step.state, id)
+    done = [repr(name) for name, run in found.steps.items() if run.done] if found else []
+    named = ", ".join(done[:10]) + (f" and {len(done) - 10:,} more" if len(done) > 10 else "")
+    return f", without repeating the steps {named}" if done else ""
 
 
 async def _dismiss(step: Step, action: Action) -> str:

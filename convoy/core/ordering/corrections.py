@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from convoy.core.execution.step import Step
 from convoy.core.ordering import line, sequence
-from convoy.core.storage import positions
+from convoy.core.storage import entries, positions
 from convoy.core.storage.messages import Transaction
 from convoy.core.storage.records import HELD, Judged, Queued
 
@@ -26,6 +26,24 @@ async def release_id(step: Step, id: str) -> None:
     """Free an id to stand for a correction. A late repeat of the original is still a duplicate."""
     if seen := await step.state.seen_transaction(id):
         step.state.note_content(id, seen.fingerprint)
+
+
+async def has_applied(step: Step, id: str, fingerprint: str) -> bool:
+    """A producer that resends a rejected transaction, mended, leaves two rejections under one id.
+
+    An operator who corrected both alike would apply it twice.
+    """
+    state = step.state
+    if (seen := await state.seen_transaction(id)) and seen.fingerprint == fingerprint:
+        entry = await state.entry(seen.where) if seen.where.startswith(entries.HISTORY) else None
+        if isinstance(entry, Judged) and entry.outcome in ("applied", "parked"):
+            return True
+    return await state.has_content(id, f"!{fingerprint}")
+
+
+def note_applied(step: Step, id: str, fingerprint: str) -> None:
+    """For a content that came under `id`, but applied under an id of its own."""
+    step.state.note_content(id, f"!{fingerprint}")
 
 
 async def replace_waiting(step: Step, position: str, correction: Transaction, by: str) -> None:

@@ -238,6 +238,8 @@ class Journal(Record, frozen=True):
     steps: dict[str, StepRun] = {}
     began: float = 0
     """So that two instances never write the same, and take the other's write for their own."""
+    requests: dict[str, str] = {}
+    """By idempotency key, a hash of each request made outside steps, or who took the key over."""
 
 
 class Outgoing(Record, frozen=True):

@@ -39,7 +39,7 @@ async def init(
         say(f"  cd {shell_word(str(folder))}")
     if scaffold.SAMPLE in written:
         say(f"  convoy run {scaffold.SAMPLE}")
-    for command in ("convoy doctor", "convoy serve", "pytest"):
+    for command in ("convoy doctor", "convoy serve", "python -m pytest"):
         say(f"  {command}")
 
 
