@@ -15,8 +15,10 @@ from benchmarks.workloads import WrongResult
 PAGE: Final = ROOT / "docs" / "performance.md"
 PARTS: Final = {
     name: import_module(f"benchmarks.parts.{name}")
-    for name in ("run", "textbook", "scale", "sdks", "peers", "growth", "features", "served")
-}
+    for name in (
+        "run", "textbook", "scale", "sdks", "peers", "handlers", "growth", "features", "served"
+    )
+}  # fmt: skip
 
 
 def main() -> int:

@@ -46,7 +46,7 @@ class Record:
     """What happened while some instances ran."""
 
     counts: Counter[str] = field(default_factory=Counter)
-    """Each of `CALLS`; `accept`; messages `sent`; and the 64 KB `units` moved."""
+    """Each of `CALLS`; `accept`; messages `sent`; 64 KB `units` moved; `bytes` written."""
     cores: list[Core] = field(default_factory=list)
     produced: dict[str, float] = field(default_factory=dict)
     """When each transaction reached the ledger queue."""
@@ -243,7 +243,8 @@ class _Store:
         return row
 
     async def _commit(self, partition: str, writes: Sequence[Write]) -> str:
-        self.cloud.record.counts["write"] += 1
+        size = sum(len(write.data or b"") for write in writes)
+        self.cloud.record.counts.update(write=1, bytes=size)
         cost = self.cloud.costs.write if len(writes) == 1 else self.cloud.costs.transaction
-        await self.core.spend(cost.of(len(writes), sum(len(w.data or b"") for w in writes)))
+        await self.core.spend(cost.of(len(writes), size))
         return await _round_trip(self.cloud.store.commit, partition, writes)

@@ -1,6 +1,7 @@
 """`convoy` as a user runs it: a new process each time, on a data folder on disk."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
@@ -29,6 +30,8 @@ class Terminal:
     folder: Path
     warm: bool = False
     """Whether a command's start-up is left out of its time."""
+    app: Path = ROOT
+    """Where commands are run, and so whose `function_app.py` they load."""
 
     @property
     def data(self) -> Path:
@@ -44,7 +47,12 @@ class Terminal:
         command = [sys.executable, "-I", _STOPWATCH, figures, sys.executable, *arguments]
         with self.printed.open("wb") as output:
             done = subprocess.run(
-                command, cwd=ROOT, stdout=output, stderr=subprocess.PIPE, check=True
+                command,
+                cwd=self.app,
+                env={**os.environ, "PYTHONPATH": str(ROOT)},
+                stdout=output,
+                stderr=subprocess.PIPE,
+                check=True,
             )
         code, *timing = json.loads(figures.read_text())
         if code != expect:

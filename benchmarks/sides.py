@@ -14,7 +14,8 @@ from typing import Final, NamedTuple
 
 import azure.functions as func
 
-from benchmarks.workloads import Outcome
+from benchmarks.workloads import Outcome, Transaction, outcomes_of
+from convoy import Context, Convoy
 from convoy.core.execution.view import KeyView
 from convoy.local.function import Function
 from convoy.local.loader import App, load_app
@@ -42,6 +43,20 @@ def convoy() -> Side:
         return found
 
     return Side(app, outcomes)
+
+
+def handler() -> Side:
+    """Convoy with a handler in place of its workflows. What counts is the calls that it got."""
+    own, calls = Convoy(), []
+
+    @own.handler("orders", key="orderId")
+    async def post(transaction: Transaction, context: Context) -> None:
+        calls.append(transaction)
+
+    async def outcomes(backend: Backend) -> dict[str, Outcome]:
+        return outcomes_of(calls)
+
+    return Side(load_app(ROOT, own), outcomes)
 
 
 def textbook() -> Side:

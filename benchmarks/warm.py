@@ -10,6 +10,7 @@ from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.workloads import WARM_UP, write_lines
 from convoy.operate.cli import main
 
 
@@ -20,8 +21,8 @@ def _timed(*arguments: str) -> tuple[int, float]:
 
 def _one_transaction(beside: Path) -> float:
     with TemporaryDirectory(dir=beside) as folder, redirect_stdout(StringIO()):
-        ledger = Path(folder, "ledger.json")
-        ledger.write_text('{"id": "t1", "orderId": "A-1", "op": "create"}')
+        create = {"id": "t1", "orderId": WARM_UP, "op": "create"}
+        ledger = write_lines(Path(folder, "ledger.jsonl"), [create])
         return _timed("run", str(ledger), "--data", folder)[1]
 
 

@@ -17,6 +17,8 @@ Transaction = dict[str, str]
 Workload = Callable[[int], Iterator[Transaction]]
 
 PER_MESSAGE: Final = 500
+WARM_UP: Final = "warm-up"
+"""What the ID of an order starts with, if it only gets an engine ready to be timed."""
 _PER_ORDER: Final = 10
 _OPEN_ORDERS: Final = 50
 
@@ -108,12 +110,17 @@ class WrongResult(Exception):
     """A run did not do its job, so its time means nothing."""
 
 
-def check(transactions: Iterable[Transaction], found: Mapping[str, Outcome]) -> None:
-    """Compare with applying the transactions one after another."""
-    expected: dict[str, Outcome] = {}
+def outcomes_of(transactions: Iterable[Transaction]) -> dict[str, Outcome]:
+    outcomes: dict[str, Outcome] = {}
     for transaction in transactions:
         order = transaction["orderId"]
-        expected[order] = expected.get(order, Outcome()).after(transaction)
+        outcomes[order] = outcomes.get(order, Outcome()).after(transaction)
+    return outcomes
+
+
+def check(transactions: Iterable[Transaction], found: Mapping[str, Outcome]) -> None:
+    """Compare with applying the transactions one after another."""
+    expected = outcomes_of(transactions)
     for order in expected.keys() | found.keys():
         if found.get(order) != expected.get(order):
             raise WrongResult(f"{order} is {found.get(order)}, and not {expected.get(order)}")

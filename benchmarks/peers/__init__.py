@@ -1,5 +1,6 @@
-"""Restate and DBOS doing Convoy's job. They run under an interpreter of their own.
+"""Restate and DBOS doing Convoy's jobs. They run under an interpreter of their own.
 
-Each module is a program. Given a folder that holds `ledger.jsonl`, it applies that ledger and
-writes `result.json` there: the seconds taken, and each order's total and applied ids.
+Given a folder that holds `ledger.jsonl`, `on_restate` and `on_dbos` apply that ledger, and write
+`result.json` there: the seconds taken, and each order's total and applied ids. `effects_on_restate`
+and `effects_on_dbos` post each transaction to that folder's receiver, and write only the seconds.
 """

@@ -15,6 +15,7 @@ from pathlib import Path
 from dbos import DBOS, SQLAlchemyDatasource
 
 from benchmarks.peers.job import Pack, hand_back, packs_by_order
+from benchmarks.workloads import WARM_UP
 
 _SCHEMA = """
     PRAGMA journal_mode = WAL;
@@ -46,7 +47,7 @@ def main(folder: Path) -> None:
         commit(order, pack)
 
     DBOS.launch()
-    apply("warm-up", [])
+    apply(WARM_UP, [])
     started = time.perf_counter()
     for order, packs in packs_by_order(folder).items():
         for pack in packs:
@@ -61,7 +62,7 @@ def main(folder: Path) -> None:
             " JOIN orders ON orders.id = order_id ORDER BY applied.rowid"
         ):
             orders.setdefault(order, (total, []))[1].append(id)
-    hand_back(folder, seconds, orders)
+    hand_back(folder, [seconds, orders])
 
 
 if __name__ == "__main__":

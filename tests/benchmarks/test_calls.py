@@ -70,3 +70,10 @@ def test_a_cold_cache_costs_convoy_a_read_for_each_order():
     counts = virtual_time.run(scenarios.cold_trickle(sides.convoy(), FREE, 30)).counts
 
     assert counts["write"] == 30 <= counts["read"] < 35
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_a_handler_costs_one_table_write_for_each_transaction(workload):
+    counts = backlog(sides.handler, WORKLOADS[workload](1200)).counts  # hot outgrows its head row
+
+    assert counts["write"] == 1200

@@ -11,8 +11,19 @@ import pytest
 
 from benchmarks import cores, report, rig, sides
 from benchmarks.__main__ import PAGE
+from benchmarks.parts.handlers import on_convoy
 from benchmarks.parts.sdks import cpu_per_transaction
-from benchmarks.workloads import WORKLOADS, Outcome, WrongResult, bursty, check, hot
+from benchmarks.receiver import Receiver, received
+from benchmarks.workloads import (
+    WARM_UP,
+    WORKLOADS,
+    Outcome,
+    WrongResult,
+    bursty,
+    check,
+    hot,
+    outcomes_of,
+)
 from convoy.local import virtual_time
 from tests.support import tools
 
@@ -49,6 +60,21 @@ def test_the_model_refuses_a_swap_a_loss_a_repeat_or_a_wrong_total(places, extra
 
     with pytest.raises(WrongResult):
         check(ledger, {"H-0": found} if places else {})
+
+
+def test_a_handler_under_convoy_run_posts_each_transaction_once_and_in_order():
+    assert on_convoy([*bursty(600)]) > 0  # or WrongResult
+
+
+@pytest.mark.parametrize("places", [[0, 2, 1], [0, 1], [0, 1, 1, 2]])
+def test_the_receiver_shows_up_a_swap_a_loss_or_a_repeat(tmp_path, places):
+    ledger, receiver = [*hot(3)], Receiver(tmp_path)
+    for each in [{"id": "t1", "orderId": WARM_UP}, *(ledger[place] for place in places)]:
+        receiver.post(each)
+
+    assert [*received(tmp_path)] == [ledger[place] for place in places]
+    with pytest.raises(WrongResult):
+        check(ledger, outcomes_of(received(tmp_path)))
 
 
 def test_a_core_serves_one_piece_of_work_at_a_time():
