@@ -11,6 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 from convoy import Backoff, Convoy, NotYet, Reject, errors
+from convoy.core.storage.messages import FORMAT, Sweep
 from convoy.local.embedded import open_embedded
 from convoy.operate.control import Control
 from convoy.ports import Message
@@ -336,6 +337,27 @@ def test_retention_trims_its_history_from_the_store_and_leaves_it_usable(start, 
     assert (erp.ids[1500:], outcomes(app)[0][-3:], app.todos("A")) == ([*"abcd"], [*"bcd"], [])
     app.advance(days=3)
     assert (app.history("A"), stored(app).head.index) == ([], {})
+
+
+def test_retention_takes_the_results_of_a_settled_transaction_and_not_of_one_in_flight(start):
+    calls = []
+
+    async def post(posting, context):
+        await context.step("a", lambda key: calls.append(posting["id"]) or posting["memo"])
+        if posting["id"] == "1":
+            raise Reject("no")
+        if sweeps:  # by an instance that had stalled, and has lost its lock
+            await app.engine.consumers["erp"].handle(sweeps.pop(), 1, None)
+
+    app = start(handling(post), settings={"CONVOY_RETENTION_DAYS": "0.001"})
+    key = app.key("A")
+    sweeps = [Sweep("finished", format=FORMAT, key=key)]
+    app.send(*postings("1", memo="SECRET"))
+    app.act(app.actions.dismiss(key, app.run(app.actions.position(key, "1"))))
+    app.advance(minutes=2)
+    app.send(*postings("2", memo=""))
+    [row] = app.run(app.embedded.backend.store.scan("erp::A")).rows
+    assert (calls, outcomes(app)[0], b"SECRET" in row.data) == (["1", "2"], ["2"], False)
 
 
 def test_it_can_be_erased(app, erp):

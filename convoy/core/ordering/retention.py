@@ -7,6 +7,7 @@ Neither is touched while anything in it awaits an operator, who would need the h
 
 from convoy.core.execution.step import Step
 from convoy.core.storage import entries, erasure
+from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import Entry, Head
 
 
@@ -41,11 +42,11 @@ async def apply(step: Step) -> bool:
 async def _trim(step: Step, before: float) -> bool:
     """A page of it, as that is how much one commit is sure to remove from the store."""
     state, head = step.state, step.head
-    # With nothing in any subqueue, neither a journal nor a batch that was received is read again.
-    for prefix in (entries.JOURNALS, entries.QUEUED):
-        if unused := await state.payloads.first_under(prefix):
-            await state.payloads.expunge([name for name, _ in unused])
-            return True
+    # With nothing in any subqueue, a batch that was received is not read again.
+    received = [name for name, _ in await state.payloads.first_under(entries.QUEUED)]
+    if unused := received or await _spent_journals(state):
+        await state.payloads.expunge(unused)
+        return True
     if await state.payloads.hasten_deletions():  # of what once waited in line, or was sent
         return True
     oldest: list[tuple[str, Entry]] = await state.oldest_history()
@@ -57,3 +58,14 @@ async def _trim(step: Step, before: float) -> bool:
         head.history_since = None
         state.touch(None)
     return bool(old) and len(old) == len(oldest)
+
+
+async def _spent_journals(state: KeyState) -> list[str]:
+    """With nothing in any subqueue, only a transaction that is still in its message needs one."""
+    spent = []
+    for name, _ in await state.payloads.first_under(entries.JOURNALS):
+        id = name.removeprefix(entries.JOURNALS)
+        corrected = id.rpartition("~")[0]  # a correction that failed may have had an id of its own
+        if await state.seen_transaction(id) or await state.seen_transaction(corrected):
+            spent.append(name)
+    return spent
