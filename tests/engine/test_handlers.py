@@ -360,6 +360,26 @@ def test_retention_takes_the_results_of_a_settled_transaction_and_not_of_one_in_
     assert (calls, outcomes(app)[0], b"SECRET" in row.data) == (["1", "2"], ["2"], False)
 
 
+def test_after_retention_a_possible_resend_is_still_kept_and_a_redelivery_is_not(
+    start, erp, monkeypatch
+):
+    app, packs = start(erp.handler, settings={"CONVOY_RETENTION_DAYS": "1"}), []
+    send = app.faults.send
+
+    async def noting(queue, messages):
+        packs.extend(messages)
+        await send(queue, messages)
+
+    monkeypatch.setattr(app.faults, "send", noting)
+    app.send({"account": "A", "amount": 5}, id="the same")
+    app.advance(days=2)
+    app.run(send("erp", packs[:1]))
+    app.settle()
+    assert app.history("A") == []
+    app.send({"account": "A", "amount": 5}, id="the same")
+    assert (len(erp.calls), "may be a resend" in app.todos("A")[0].text) == (1, True)
+
+
 def test_it_can_be_erased(app, erp):
     app.send(*postings("1", memo="SECRET"))
     app.act(app.actions.erase(app.key("A")))

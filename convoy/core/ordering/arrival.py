@@ -83,7 +83,7 @@ async def _admit(
     step.head.transactions += 1
     refusal = None
     if resent:
-        state.note_content(transaction.id, _message_mark(transaction))
+        note_message(step, transaction)
         refusal = _RESENT
     elif seen:
         if position := await _position_to_correct(step, seen):
@@ -146,9 +146,15 @@ async def _may_be_another(step: Step, transaction: Transaction, seen: Seen) -> b
     if not transaction.derived or transaction.sequence is not None or transaction.op == TEST_OP:
         return False
     first = await _first(step, seen)
-    if first is None or first.place == transaction.place:
+    if (first is None and step.head.erased) or (first and first.place == transaction.place):
         return False
     return not await step.state.has_content(transaction.id, _message_mark(transaction))
+
+
+def note_message(step: Step, transaction: Transaction) -> None:
+    """Remember the message of one with no id, so as to know that message if it is redelivered."""
+    if transaction.derived:
+        step.state.note_content(transaction.id, _message_mark(transaction))
 
 
 def _message_mark(transaction: Transaction) -> str:

@@ -6,9 +6,10 @@ Neither is touched while anything in it awaits an operator, who would need the h
 """
 
 from convoy.core.execution.step import Step
+from convoy.core.ordering import arrival
 from convoy.core.storage import entries, erasure
 from convoy.core.storage.key_state import KeyState
-from convoy.core.storage.records import Entry, Head
+from convoy.core.storage.records import Entry, Head, Judged
 
 
 def kept_since(step: Step) -> float | None:
@@ -51,6 +52,9 @@ async def _trim(step: Step, before: float) -> bool:
         return True
     oldest: list[tuple[str, Entry]] = await state.oldest_history()
     old = [name for name, entry in oldest if entry.at < before]
+    for _, entry in oldest:
+        if entry.at < before and isinstance(entry, Judged):
+            arrival.note_message(step, entry.transaction)
     await state.payloads.expunge(old)
     if len(old) < len(oldest):
         head.history_since = min(entry.at for _, entry in oldest if entry.at >= before)
