@@ -331,6 +331,35 @@ def test_once_a_step_has_started_nothing_rejects_its_transaction_quietly(serve, 
     assert steps(app) == [("a", True), ("b", False)]
 
 
+def test_one_whose_number_was_given_up_on_meanwhile_says_which_steps_have_run(
+    serve, service, monkeypatch
+):
+    app, packs = serve(lambda context: three_steps(service, context)), []
+
+    async def losing_the_second_delivery(delivery):
+        if delivery.delivery_count == 2:
+            packs.append(delivery.message)
+            await app.embedded.broker.complete(delivery)
+        return delivery.delivery_count != 2
+
+    monkeypatch.setattr(app.faults, "delivers", losing_the_second_delivery)
+    app.faults.crash_at_next("effect", to="b")
+    app.send(tx("1", "do", sequence=1))
+    app.send(tx("2", "note", sequence=2))
+    app.act(app.actions.skip(app.key("A")))
+    app.run(app.embedded.broker.send("orders", packs))
+    app.settle()
+    assert app.todos("A")[0].text.endswith("its effects have begun, with the steps 'a'")
+    assert steps(app) == [("a", True)]
+
+
+def test_other_content_under_its_id_is_not_refused_as_if_it_had_run_the_steps(serve, service):
+    app, service.down = serve(lambda context: three_steps(service, context)), {"1b"}
+    app.send(tx("1", "do"), tx("1", "note", sequence=5, receiveBy="2026-01-01T00:01:00Z"))
+    app.advance(minutes=2)
+    assert "already used with other content" in app.todos("A")[0].text
+
+
 def test_a_monitor_rule_has_no_steps(start):
     async def look(log, context):
         await context.step("a", print)

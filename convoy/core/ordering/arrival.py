@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from convoy.core import ids
 from convoy.core.define.workflow import Parsed
 from convoy.core.errors import NewerFormat
+from convoy.core.execution import journal
 from convoy.core.execution.step import Step
 from convoy.core.ordering import corrections, line, sequence, settlement, turns
 from convoy.core.outgoing.replies import TEST_OP
@@ -96,6 +97,9 @@ async def _admit(
         refusal = "the key was erased"
     elif transaction.sequence is not None and not numbered:
         refusal = f"sequence {transaction.sequence} was already used, or given up on"
+        # It was dead-lettered in flight, and an operator then skipped its turn unawares.
+        if doubt := await journal.doubt(state, transaction.id, refusal):
+            refusal = step.settings.fit_to_keep(doubt)
 
     if refusal and not numbered:
         await settlement.settle(step, Queued(transaction), "rejected", fingerprint, refusal)

@@ -46,7 +46,8 @@ async def catch_up(step: Step) -> None:
         if not queued.reason and await journal.read(step.state, queued.transaction.id):
             expiry.unwatch(step.state, position, queued)  # it will be poison at its turn
         else:
-            await withdraw(step, position, queued, "rejected", _refusal(step, queued) or "")
+            reason = queued.reason or _refusal(step, queued) or ""
+            await withdraw(step, position, queued, "rejected", reason)
     await release(step)
     await holds.raise_todo(step)
 
