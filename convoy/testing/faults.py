@@ -3,13 +3,15 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal, NamedTuple, NoReturn, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, NoReturn, TypeVar, get_args
 
 from convoy.core.errors import Misconfigured, Unavailable, Unreachable
+from convoy.core.execution.environment import Effect
 from convoy.local.bus import DEAD, Delivery, LocalBus
 from convoy.ports import Clock, Message, Scan
 
 _T = TypeVar("_T")
+Work = Callable[[], Awaitable[Any]]
 
 CallName = Literal[
     "read", "scan", "commit", "write", "send", "complete", "renew", "request", "effect"
@@ -140,6 +142,12 @@ class Faults:
         if crashes:
             await call.crash()
         raise call.error("its response was lost" if after else "the service is busy")
+
+    async def effect(
+        self, effect: Effect, work: Work, call: Callable[[Work], Awaitable[Any]]
+    ) -> Any:
+        """`call` takes the work past the faults."""
+        return await call(work)
 
     async def send(self, queue: str, messages: Sequence[Message]) -> None:
         await self.broker.send(queue, messages)

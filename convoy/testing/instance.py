@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextvars import copy_context
 from typing import Any
 
 from convoy.local.embedded import Embedded
@@ -33,6 +34,7 @@ class Instance:
         self._timers = timers
         self._started = started
         self._on_failure = on_failure
+        self._context = copy_context()  # a new life must not inherit that of the call that crashed
         self._tasks: list[asyncio.Task[None]] = []
         self._start()
 
@@ -57,7 +59,7 @@ class Instance:
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run something that dies with the instance."""
-        self._tasks.append(asyncio.create_task(work))
+        self._tasks.append(asyncio.create_task(work, context=self._context.copy()))
 
     def crash(self) -> None:
         """Die on the spot, leaving the locks to lapse, and start again."""

@@ -10,7 +10,7 @@ from convoy.core.execution.environment import Effect
 from convoy.core.http import Http, HttpReply
 from convoy.local.bus import Delivery, Lock
 from convoy.ports import Depth, Message, QueueOptions, Row, Scan, Store, Write
-from convoy.testing.faults import Call, CallName, Faults
+from convoy.testing.faults import Call, CallName, Faults, Work
 
 _T = TypeVar("_T")
 
@@ -32,8 +32,11 @@ class Wire:
             await self.crash()
         return await self.faults.perform(Call(service, name, target, self.crash), work)
 
-    async def perform(self, effect: Effect, work: Callable[[], Awaitable[_T]]) -> _T:
-        return await self.call("outside", "effect", effect.name, work)
+    async def perform(self, effect: Effect, work: Work) -> Any:
+        if self.cut:
+            await self.crash()
+        call = partial(self.call, "outside", "effect", effect.name)
+        return await self.faults.effect(effect, work, call)
 
     async def crash(self) -> NoReturn:
         if not self.cut:

@@ -3,17 +3,19 @@
 import asyncio
 import re
 from copy import copy
+from dataclasses import replace
 from unittest.mock import patch
 
 from convoy import Backoff
 from convoy.core.execution import step
 from convoy.core.storage import page_cache, tree
 from convoy.core.storage.records import Blocked, Judged, Moved, Polled
+from convoy.local.virtual_time import EPOCH
 from convoy.operate.control import Control
 from convoy.testing import Fault, Simulation
 from functions.devices import devices as device_workflow
 from functions.orders import orders as order_workflow
-from tests.simulation import accounts, head_end, ledgers, order_model
+from tests.simulation import accounts, head_end, ledgers, order_model, postings
 
 
 class Cramped(Simulation):
@@ -201,3 +203,38 @@ devices = Simulation(
     meanwhile=head_end.watch_and_operate,
     invariants=[head_end.safety_rules_hold],
 )
+
+
+# Effects
+
+EFFECTS = {
+    "ledger": postings.ledger,
+    "correct": ledgers.correct,
+    "http": postings.Erp,
+    "invariants": [postings.nothing_is_booked_twice],
+}
+
+
+def no_effect_starts_in_a_pause(run):
+    for calls in run.witness.calls.values():
+        for made in calls:
+            paused = any(began < EPOCH + made.second < ended for began, ended in run.pauses)
+            assert not paused, f"{made} started in a pause"
+
+
+handler = Simulation(**EFFECTS, workflows=[postings.one_call])
+threaded_handler = Simulation(**EFFECTS, workflows=[postings.in_a_thread])
+stepping_handler = Simulation(**EFFECTS, workflows=[postings.with_steps])
+paused_handler = replace(
+    handler,
+    faults=pause.faults,
+    meanwhile=pause.meanwhile,
+    invariants=[*pause.invariants, no_effect_starts_in_a_pause],
+)
+trimmed_handler = Cramped(
+    **EFFECTS,
+    workflows=[postings.with_steps],
+    settings={"CONVOY_RETENTION_DAYS": str(RETENTION_SECONDS / 86400)},
+)
+mixed_ops = Simulation(**EFFECTS, workflows=[postings.mixed])
+cramped_ops = Cramped(**EFFECTS, workflows=[postings.mixed])

@@ -3,6 +3,9 @@
 import asyncio
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
+
+import pytest
 
 from convoy.core.storage.records import Acted, Blocked, Judged
 from convoy.testing import Fault
@@ -81,3 +84,32 @@ def test_device_commands_keep_the_safety_rules():
     exports = [record.export for run in runs for record in run.records.values()]
     outcomes = {activity["outcome"] for export in exports for activity in export["activities"]}
     assert outcomes == {"carried out", "not carried out", "outcome unknown"}
+
+
+def calls_of(runs):
+    return [made for run in runs for calls in run.witness.calls.values() for made in calls]
+
+
+@pytest.mark.parametrize("name", ["handler", "threaded_handler", "paused_handler"])
+def test_a_handlers_calls_are_in_order_though_some_land_late_or_are_repeated(name):
+    calls = calls_of([getattr(scenarios, name).run(seed) for seed in range(15)])
+    assert any(made.late for made in calls)
+    assert any(a.returned and a.effect == b.effect for a, b in pairwise(calls))
+
+
+def test_a_handlers_steps_are_kept_through_retention_and_cramped_pages():
+    runs = [scenarios.trimmed_handler.run(seed) for seed in range(10)]
+    runs += [scenarios.stepping_handler.run(seed) for seed in range(15)]
+    assert {made.effect.kind for made in calls_of(runs)} == {"call", "step", "request"}
+    assert any(not made.locked for made in calls_of(runs))
+    assert any(any(run.witness.swept.values()) for run in runs)
+
+
+def test_ops_mix_plain_rules_with_effects_and_what_has_begun_is_never_refused_quietly():
+    runs = [
+        (scenarios.cramped_ops if seed % 2 else scenarios.mixed_ops).run(seed) for seed in range(50)
+    ]
+    entries = [e for run in runs for r in run.records.values() for e in r.history.values()]
+    doubts = [e.reason for e in entries if isinstance(e, Blocked) and "have begun" in e.reason]
+    assert any("not received by" in reason for reason in doubts)
+    assert any("the order is lapsed" in reason for reason in doubts)

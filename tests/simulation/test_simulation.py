@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from convoy import Convoy
 from convoy.testing import Simulation, SimulationFailed
 from tests.simulation import accounts, scenarios
 
@@ -16,7 +18,8 @@ DIGEST = """
 from hashlib import sha256
 from msgspec.json import encode
 from tests.simulation import scenarios
-for simulation in (scenarios.cramped, scenarios.upgrade, scenarios.devices):
+WITH_EFFECTS = scenarios.threaded_handler, scenarios.stepping_handler, scenarios.mixed_ops
+for simulation in (scenarios.cramped, scenarios.upgrade, scenarios.devices, *WITH_EFFECTS):
     runs = [simulation.run(seed) for seed in SEEDS]
     print(sorted(sha256(encode([r.storm.trace, *r.records.values()])).hexdigest() for r in runs))
 """
@@ -38,6 +41,32 @@ def test_a_ledger_and_a_workflow_are_all_that_it_needs():
     run = Simulation(accounts.ledger, [accounts.new]).run(1)
     assert run.storm.injected
     assert all(record.export["applied"] for record in run.records.values())
+
+
+def test_a_handler_needs_no_more_whether_alone_in_its_convoy_or_in_its_folder(tmp_path):
+    (tmp_path / "host.json").write_bytes((ROOT / "host.json").read_bytes())
+    (tmp_path / "function_app.py").write_text(
+        "import azure.functions as func\n"
+        "from convoy import Convoy\n"
+        "convoy = Convoy()\n"
+        "convoy.handler('orders', key='accountId')(lambda body, context: None)\n"
+        "app = func.FunctionApp()\n"
+        "app.register_functions(convoy.blueprint())\n"
+    )
+    convoy, threads = Convoy(), set()
+
+    @convoy.handler("orders", key="accountId")
+    def post(body, context):
+        threads.add(threading.current_thread())
+
+    for simulation in (
+        Simulation(accounts.ledger, [convoy]),
+        Simulation(accounts.ledger, [convoy.workflows["orders"]]),
+        Simulation(accounts.ledger, root=tmp_path),
+    ):
+        run = simulation.run(1)
+        assert run.witness.calls.keys() == run.ledger.sent.keys()
+    assert threads and threading.main_thread() not in threads
 
 
 def test_a_model_that_disagrees_with_the_rules_fails_a_seed():

@@ -1,12 +1,21 @@
 """The simulation can fail: take a safeguard out of the engine, and an early seed says so."""
 
+import re
+from contextlib import nullcontext
+
 import pytest
 
+from convoy.core.execution import journal, numbers
+from convoy.core.execution.effects import Effects
+from convoy.core.execution.handler_executor import HandlerExecutor
+from convoy.core.execution.scope import Scope
+from convoy.core.execution.step import Step
 from convoy.core.ordering import holds, turns
 from convoy.core.outgoing import outbox
 from convoy.core.storage.key_state import KeyState
 from convoy.local.store import LocalStore
 from convoy.ports import ANY
+from convoy.runtime.checkpoints import KeyCheckpoints
 from convoy.runtime.consumer import Consumer
 from convoy.runtime.monitor import Monitor
 from convoy.testing import SimulationFailed
@@ -76,6 +85,57 @@ def the_todo_for_a_hold(monkeypatch):
     monkeypatch.setattr(holds, "raise_todo", silently)
 
 
+def the_commit_between_effects(monkeypatch):
+    """Effects run many to a commit, as other rules do."""
+    monkeypatch.setattr(Step, "is_clean", property(lambda step: step.checkpoints.is_current))
+
+
+def the_checkpoint_of_a_step(monkeypatch):
+    """Results are stored only with the verdict."""
+
+    async def nothing(checkpoints, change):
+        pass
+
+    monkeypatch.setattr(KeyCheckpoints, "write", nothing)
+
+
+def the_fresh_read(monkeypatch):
+    """Effects run on a cached key, as other rules do."""
+    monkeypatch.setattr(Consumer, "_expects_effect", lambda consumer, pack: False)
+    monkeypatch.setattr(KeyCheckpoints, "is_current", True)
+
+
+def giving_up_after_a_conflict(monkeypatch):
+    never = property(lambda checkpoints: False, lambda checkpoints, contested: None)
+    monkeypatch.setattr(KeyCheckpoints, "contested", never, raising=False)
+
+
+def the_doubt_about_a_refusal(monkeypatch):
+    async def none(state, id, refusal):
+        return None
+
+    monkeypatch.setattr(journal, "doubt", none)
+
+
+def the_turns_of_a_gather(monkeypatch):
+    monkeypatch.setattr(Scope, "turn", lambda scope: nullcontext())
+
+
+def the_handlers_call(monkeypatch):
+    async def nothing(*arguments):
+        pass
+
+    monkeypatch.setattr(HandlerExecutor, "_call", nothing)
+
+
+def the_storing_of_numbers(monkeypatch):
+    monkeypatch.setattr(numbers, "give", lambda head, id: None)
+
+
+def the_id_in_an_idempotency_key(monkeypatch):
+    monkeypatch.setattr(Effects, "idempotency_key", property(lambda it: str(it._step.head.key)))
+
+
 @pytest.mark.parametrize(
     ("take_out", "simulation", "broken"),
     [
@@ -94,3 +154,35 @@ def test_it_fails_without(take_out, simulation, broken, monkeypatch):
     print(failure.value)  # `pytest -s` shows the seed
     monkeypatch.undo()
     simulation.run(failure.value.seed)
+
+
+@pytest.mark.parametrize(
+    ("take_out", "simulation", "harm"),
+    [
+        (the_commit_between_effects, scenarios.handler, "before this was committed"),
+        (the_commit_between_effects, scenarios.mixed_ops, "before this was committed"),
+        (the_checkpoint_of_a_step, scenarios.stepping_handler, "again, after it had returned"),
+        (the_fresh_read, scenarios.handler, "past a hold"),
+        (the_fresh_read, scenarios.mixed_ops, "cached or guessed"),
+        (giving_up_after_a_conflict, scenarios.handler, "a lost lock and a conflict"),
+        (the_doubt_about_a_refusal, scenarios.mixed_ops, "refused quietly"),
+        (the_turns_of_a_gather, scenarios.stepping_handler, "ran beside"),
+        (the_handlers_call, scenarios.threaded_handler, "applied without its call"),
+        (the_storing_of_numbers, scenarios.handler, "has the number"),
+        (the_id_in_an_idempotency_key, scenarios.handler, "idempotency key of another"),
+    ],
+)
+def test_effects_go_wrong_without(take_out, simulation, harm, monkeypatch):
+    """One safeguard prevents several harms, so this looks on for the one that it is named for."""
+    take_out(monkeypatch)
+    for seed in range(500):
+        try:
+            simulation.run(seed)
+        except SimulationFailed as failure:
+            if re.search(f"failed. Effects in order: .*{harm}", str(failure)):
+                print(failure)
+                break
+    else:
+        pytest.fail(f"no seed says {harm!r}")
+    monkeypatch.undo()
+    simulation.run(seed)

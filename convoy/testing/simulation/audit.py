@@ -7,7 +7,7 @@ and is checked: whose turn it was, what became of it, and that nothing is missin
 
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -53,6 +53,7 @@ class Audit:
         dead_lettered: Collection[str],
         only_recovered: Collection[str],
         new_ops: Collection[str],
+        may_have_begun: Callable[[str], bool],
     ) -> None:
         self._key = key
         self._workflow = workflow
@@ -64,6 +65,7 @@ class Audit:
         self._dead_lettered = dead_lettered
         self._only_recovered = only_recovered
         self._new_ops = new_ops
+        self._may_have_begun = may_have_begun
         self._turns = Turns(ledger, dead_lettered)
         self._standing = {sent.name: sent for sent in reversed(ledger)}
         """By name, the content that is to have the turn, until it has had it."""
@@ -190,7 +192,7 @@ class Audit:
         expired = reply and reply.receive_by is not None and reply.receive_by <= entry.at
         too_late = turn.optional and "was already used" in (entry.reason or "")
         if entry.outcome == "tested" or ((expired or too_late) and entry.outcome == "rejected"):
-            turn.empty, turn.ends = True, turn.ends and not too_late
+            turn.empty, turn.refused, turn.ends = True, True, turn.ends and not too_late
             return False
         if self._turns.is_past_the_end(turn):
             refused = entry.outcome in ("rejected", "skipped")
@@ -270,8 +272,10 @@ class Audit:
             elif hold.kind == "poison" and hold.malformed:
                 justified = self._content(self._key, fields) is None
             elif hold.kind == "poison":
+                begun = self._may_have_begun(record.waiting[0].id)
                 out_of_retries = hold.attempts >= self._workflow.retry.attempts
-                justified = out_of_retries or self._workflow.on_reject == "hold"
+                in_doubt = "its effects have begun" in hold.reason and begun
+                justified = out_of_retries or in_doubt or self._workflow.on_reject == "hold"
             else:
                 justified = not self._model or self._model.waits(fields, [*self._rejected.values()])
         self._expect(justified, NOT_BLOCKED, f"nothing in its ledger explains {hold}")

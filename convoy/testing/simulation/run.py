@@ -4,15 +4,19 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from inspect import isawaitable
 from random import Random
 from typing import TYPE_CHECKING, Any
 
 from convoy.core.errors import Interrupted
+from convoy.core.http import Http
 from convoy.core.keys import Key
 from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.records import Judged
 from convoy.local.embedded import Embedded
 from convoy.local.loader import App
+from convoy.local.virtual_time import EPOCH
 from convoy.ports import Message
 from convoy.testing.instance import Instance
 from convoy.testing.simulation import checks
@@ -24,9 +28,11 @@ from convoy.testing.simulation.audit import (
     Record,
     expect,
 )
+from convoy.testing.simulation.effects import EffectsAudit, check_idempotency_keys
 from convoy.testing.simulation.operators import Operators
 from convoy.testing.simulation.producer import Fields, Ledger
 from convoy.testing.simulation.storm import Fault, Storm
+from convoy.testing.simulation.witness import Witness
 from convoy.testing.wires import Wire, WiredBus
 
 if TYPE_CHECKING:
@@ -41,11 +47,14 @@ class Run:
         simulation: "Simulation",
         versions: list[App],
         world: Embedded,
+        http: Http,
         random: Random,
         abort: Callable[[str], None],
     ) -> None:
         self.random = random
         self.world = world
+        self.http = http
+        """The seed's outside services."""
         self.engine = world.app.convoy.engine(world.backend)
         """One that meets no faults."""
         self.admin = world.app.convoy.admin(world.backend)
@@ -59,14 +68,18 @@ class Run:
         self._versions = versions
         self.ledger = Ledger(simulation.ledger(random), workflows, self._content, random)
         clock = world.backend.clock
-        self.storm = Storm(world.broker, clock, random, simulation.faults, self.ledger, abort)
+        self.witness = witness = Witness(world.backend.store, lambda: clock() - EPOCH)
+        self.storm = Storm(
+            world.broker, clock, random, simulation.faults, self.ledger, witness, abort
+        )
         self.storm.ledger_queue = world.app.convoy.queues[0]
         # Operators' requests meet the storm too. What crashes then is only their command.
         desk = replace(world.backend, bus=WiredBus(Wire(self.storm, lambda: None)))
         engine = world.app.convoy.engine(desk)
         self.operators = Operators(engine, self.storm, random, simulation.correct)
+        watched = replace(world, backend=replace(world.backend, store=witness))
         self.instances = [
-            Instance(versions[0], world, self.storm, timers=not number)
+            Instance(versions[0], watched, self.storm, timers=not number)
             for number in range(random.randint(2, 3))
         ]
 
@@ -185,7 +198,7 @@ class Run:
         engine, ledger = self.engine, self.ledger
         for state in await self._states():
             key = state.head.key
-            record = self.records[key] = await checks.read_record(engine, state)
+            record = self.records[key] = self._untrimmed(await checks.read_record(engine, state))
             if state.head.erased:
                 asked = any(
                     (a.key, a.kind) == (key, "erase") for a in self.operators.asked.values()
@@ -195,6 +208,9 @@ class Run:
             elif key in ledger.sent:
                 self._audit(key).check(record)
             await checks.check_not_stranded(engine, record)
+            workflow, astray = engine.workflows[key.workflow], self._dead_lettered(key)
+            EffectsAudit(workflow, record, self.witness, astray, self.storm.buried).check()
+        check_idempotency_keys(made for calls in self.witness.calls.values() for made in calls)
         for key in ledger.sent:
             expect(key in self.records, NOTHING_LOST, f"nothing is stored for {key}")
         await checks.check_unreadables(engine, ledger.unreadable)
@@ -204,6 +220,18 @@ class Run:
                 messages += await self.world.broker.take(queue, 1_000_000)
                 self.received[queue] = checks.first_copies(messages)
         checks.check_outgoing(self.received, self.records)
+
+    def _untrimmed(self, record: Record) -> Record:
+        """With whatever retention has taken from a handler's history."""
+        swept = {} if record.head.erased else self.witness.swept[record.head.key]
+        trimmed = {n: entry for n, entry in sorted(swept.items()) if n not in record.history}
+        judged = (entry for entry in trimmed.values() if isinstance(entry, Judged))
+        applied = [it.transaction.id for it in judged if it.outcome in ("applied", "parked")]
+        export = record.export | {"applied": applied + record.export["applied"]}
+        return record._replace(history=trimmed | record.history, export=export)
+
+    def _dead_lettered(self, key: Key) -> set[str]:
+        return {name for of, name in self.storm.dead_lettered if of == key}
 
     def _audit(self, key: Key) -> Audit:
         storm, model = self.storm, self._simulation.model
@@ -216,7 +244,8 @@ class Run:
             self._content,
             model() if model else None,
             self.operators.asked,
-            {name for of, name in storm.dead_lettered if of == key},
+            self._dead_lettered(key),
             {name for of, name in storm.dead_lettered - storm.delivered if of == key},
             {op.name for op in workflow.ops.values() if not oldest.find_op(op.name)},
+            partial(self.witness.may_have_begun, key),
         )

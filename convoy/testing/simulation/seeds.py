@@ -22,7 +22,7 @@ from typing import Any
 from unittest.mock import patch
 from uuid import UUID
 
-from convoy.app import Convoy
+from convoy.app import Convoy, workflows_in
 from convoy.core.define.workflow import Workflow
 from convoy.core.errors import Interrupted
 from convoy.core.http import Http
@@ -53,8 +53,11 @@ class SimulationFailed(AssertionError):
 class Simulation:
     ledger: Callable[[Random], Iterable[Item]]
     """Makes a seed's transactions. It may also yield a message as bytes, or a `timedelta`."""
-    workflows: Sequence[Workflow] = ()
-    """In place of those of the app in `root`, which by default is the current folder."""
+    workflows: Sequence[Workflow | Convoy] = ()
+    """In place of those of the app in `root`, which by default is the current folder.
+
+    A `Convoy` among them stands for all its workflows and handlers.
+    """
     _: KW_ONLY
     model: Callable[[], Model] | None = None
     invariants: Sequence[Callable[[Run], object]] = ()
@@ -64,7 +67,7 @@ class Simulation:
     correct: Correct | None = None
     meanwhile: Callable[[Run], Coroutine[Any, Any, None]] | None = None
     """Runs beside the producer. The faults go on until it returns."""
-    upgrade: Sequence[Workflow] = ()
+    upgrade: Sequence[Workflow | Convoy] = ()
     """A newer version. Instances go back and forth, and end on this one."""
     faults: Collection[Fault] = tuple(Fault)
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -94,7 +97,7 @@ class Simulation:
             nonlocal run
             http = outside(self.http() if self.http else None)
             async with open_embedded(versions[-1], clock=clock, outside=http) as world:
-                run = Run(self, versions, world, random, abort)
+                run = Run(self, versions, world, http, random, abort)
                 try:
                     await run.play()
                 finally:
@@ -117,9 +120,9 @@ class Simulation:
     def _versions(self) -> list[App]:
         root = self.root or find_app(Path.cwd())
         settings = {**self.settings, "CONVOY_MONITOR_SCHEDULE": "0 */15 * * * *"}
-        first = self.workflows or [*load_app(root, settings=settings).convoy.workflows.values()]
+        first = self.workflows or [load_app(root, settings=settings).convoy]
         return [
-            load_app(root, Convoy([*map(unreliable, workflows)]), settings=settings)
+            load_app(root, Convoy([*map(unreliable, workflows_in(workflows))]), settings=settings)
             for workflows in (first, self.upgrade)
             if workflows
         ]

@@ -4,26 +4,28 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from enum import StrEnum, auto
 from random import Random
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from convoy.core.errors import Conflict, ConvoyError, Unavailable
+from convoy.core.execution.effects import Unwind
+from convoy.core.execution.environment import Effect
 from convoy.core.intake.ledger import LEDGER_QUEUE
 from convoy.core.keys import Key
 from convoy.core.storage.messages import Pack, Wake, decode_request
 from convoy.local.bus import DEAD, Delivery, LocalBus
 from convoy.local.virtual_time import EPOCH
 from convoy.ports import Clock, Message, QueueOptions, Scan
-from convoy.testing.faults import Call, Faults
+from convoy.testing.faults import Call, Faults, Work
+from convoy.testing.simulation.invocation import Invocation, invocation, timed_out
 from convoy.testing.simulation.producer import Ledger, opened
+from convoy.testing.simulation.witness import Witness
 
 _T = TypeVar("_T")
 _PLAIN = QueueOptions(sessions=False)
 _MOST_CALLS = 50_000
 _CALLS_PER_TRANSACTION = 500
-_handling: ContextVar[Delivery | None] = ContextVar("handling", default=None)
 
 
 class Fault(StrEnum):
@@ -63,6 +65,7 @@ class Storm(Faults):
         random: Random,
         kinds: Collection[Fault],
         ledger: Ledger,
+        witness: Witness,
         abort: Callable[[str], None],
     ) -> None:
         super().__init__(broker, clock)
@@ -77,11 +80,14 @@ class Storm(Faults):
         self.trace: list[tuple[float, str]] = []
         """Every call and every fault, with its second of the run."""
         self.dead_lettered: set[tuple[Key, str]] = set()
+        self.buried: set[tuple[str, int]] = set()
+        """The messages that were dead-lettered, as `Invocation.message` names them."""
         self.delivered: set[tuple[Key, str]] = set()
         """Transactions that reached their consumer other than by way of a dead-letter queue."""
         self._random = random
         self.ledger_queue = LEDGER_QUEUE
         self._ledger = ledger
+        self._witness = witness
         self._abort = abort
         self._most_calls = _MOST_CALLS + _CALLS_PER_TRANSACTION * sum(
             map(len, ledger.sent.values())
@@ -145,24 +151,32 @@ class Storm(Faults):
                 raise Conflict("A row has changed since it was read.")
             await self.strike(call, work, after=True, crashes=False)
         if self.happens(Fault.LATE_EFFECT):
-            self._stragglers.append(asyncio.create_task(self._straggle(work, self.a_while(60))))
+            self._stragglers.append(
+                asyncio.create_task(self._straggle(call, work, self.a_while(60)))
+            )
             raise call.error("it timed out")
 
-    async def _straggle(self, work: Callable[[], Awaitable[object]], seconds: float) -> None:
+    async def _straggle(self, call: Call, work: Work, seconds: float) -> None:
         await asyncio.sleep(seconds)
-        with suppress(ConvoyError):
+        timed_out.set(True)
+        is_users_code = call.service in ("outside", "http")
+        with suppress(Exception if is_users_code else ConvoyError, Unwind):
             await work()
 
     async def _perhaps_lose_lock(self) -> None:
         """The holder stalls while another takes over, and then carries on unaware."""
-        delivery = _handling.get()
-        if not delivery or delivery not in delivery.lock.unsettled.values():
-            return
-        if self.happens(Fault.LOST_LOCK):
+        holder = invocation.get()
+        if holder and holder.has_lock and self.happens(Fault.LOST_LOCK):
             if self._either():
-                await self._perhaps_bury(delivery)
-            self.broker.lapse(delivery.lock)
+                await self._perhaps_bury(holder.delivery)
+            self.broker.lapse(holder.delivery.lock)
             await asyncio.sleep(self.a_while(120))
+
+    async def effect(
+        self, effect: Effect, work: Work, call: Callable[[Work], Awaitable[Any]]
+    ) -> Any:
+        self.note(f"start {effect}")
+        return await self._witness.effect(effect, work, call)
 
     def _either(self) -> bool:
         return self._random.random() < 0.5
@@ -206,7 +220,7 @@ class Storm(Faults):
 
     async def delivers(self, delivery: Delivery) -> bool:
         path, message = delivery.lock.queue.path, delivery.message
-        _handling.set(delivery)
+        invocation.set(Invocation(delivery))
         if self.raging:
             self.note(f"receive {path} {message.session} {message.body[:600]!r}")
         if await self._perhaps_bury(delivery):
@@ -227,6 +241,7 @@ class Storm(Faults):
         if not self._ledger.contested.isdisjoint(carried) or not self.happens(Fault.DEAD_LETTER):
             return False
         self.dead_lettered.update(carried)
+        self.buried.add(Invocation(delivery).message)
         await self.broker.dead_letter(delivery, "MaxDeliveryCountExceeded")
         return True
 

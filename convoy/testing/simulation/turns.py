@@ -18,6 +18,8 @@ class Turn:
     ends: bool
     optional: bool = False
     """Another had its number, and gave it back unless an operator stepped in first."""
+    refused: bool = False
+    """It is empty because its transaction was turned away, and not because that was a repeat."""
 
 
 class Turns:
@@ -89,7 +91,8 @@ class Turns:
         return next((number for number in numbers if number not in self.given_up), None)
 
     def _repeats_before(self, turn: Turn) -> list[Turn]:
-        return [t for t in self._before(turn) if t.empty and t.sent.name == turn.sent.name]
+        repeats = (t for t in self._before(turn) if t.empty and not t.refused)
+        return [t for t in repeats if t.sent.name == turn.sent.name]
 
     def _vacate(self, turn: Turn) -> None:
         self._line.remove(turn)

@@ -1,8 +1,9 @@
-"""A workflow whose ops fail, hang or kill their instance when the storm says so."""
+"""A workflow or a handler whose rules fail, hang or kill their instance when the storm says so."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from copy import copy
+from dataclasses import dataclass
 from inspect import isawaitable
 from typing import Any
 
@@ -15,22 +16,35 @@ from convoy.testing.wires import WiredBus
 
 def unreliable(workflow: Workflow) -> Workflow:
     twin = copy(workflow)
-    twin.ops = {
-        name: handler._replace(rule=_cursed(handler.rule)) for name, handler in workflow.ops.items()
-    }
+    twin.ops = {name: op._replace(rule=_cursed(op.rule)) for name, op in workflow.ops.items()}
     return twin
 
 
 def _cursed(rule: Callable[..., Any]) -> Callable[..., Any]:
-    async def run(entity: object, op: object, context: Context) -> Any:
-        result = rule(entity, op, context)
-        result = await result if isawaitable(result) else result
-        # It goes wrong once its work is done, which leaves the most to take back.
+    """The rule is called at once, so a plain handler still runs in its thread."""
+    return lambda *arguments: _Aftermath(rule(*arguments), arguments[-1])
+
+
+@dataclass
+class _Aftermath:
+    """It goes wrong once the rule's work is done, which leaves the most to take back.
+
+    It is no coroutine, which would warn if a crash kept it from being awaited.
+    """
+
+    result: Any
+    context: Context
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._strike().__await__()
+
+    async def _strike(self) -> Any:
+        result = await self.result if isawaitable(self.result) else self.result
         backend = current_backend.get()
         assert backend and isinstance(backend.bus, WiredBus)
         wire = backend.bus.wire
         assert isinstance(wire.faults, Storm)
-        match wire.faults.curse_on(context.key, context.transaction_id):
+        match wire.faults.curse_on(self.context.key, self.context.transaction_id):
             case Fault.FAILING_RULE:
                 raise RuntimeError("the simulation made this rule fail")
             case Fault.HANGING_RULE:
@@ -38,5 +52,3 @@ def _cursed(rule: Callable[..., Any]) -> Callable[..., Any]:
             case Fault.DEADLY_RULE:
                 await wire.crash()
         return result
-
-    return run

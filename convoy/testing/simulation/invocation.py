@@ -1,0 +1,32 @@
+"""One delivery of one message, as the simulation follows it through the calls that it makes."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+
+from convoy.core.storage.messages import AnyRequest, decode_request
+from convoy.local.bus import Delivery
+
+
+@dataclass(eq=False)
+class Invocation:
+    delivery: Delivery
+
+    @property
+    def has_lock(self) -> bool:
+        return self.delivery in self.delivery.lock.unsettled.values()
+
+    @property
+    def message(self) -> tuple[str, int]:
+        """The same for each delivery of it."""
+        return self.delivery.lock.queue.path, self.delivery.sequence_number
+
+    @cached_property
+    def request(self) -> AnyRequest:
+        """Only a consumer's has one."""
+        return decode_request(self.delivery.message.body)
+
+
+invocation: ContextVar[Invocation | None] = ContextVar("invocation", default=None)
+timed_out: ContextVar[bool] = ContextVar("timed_out", default=False)
+"""Whether this task carries out a call that its caller has stopped waiting for."""

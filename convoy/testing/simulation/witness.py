@@ -1,0 +1,221 @@
+"""What happened at the store and at the receiver of effects, noted without asking the engine.
+
+It stands behind the faults, so it sees what took effect, whatever the caller was told. Its `now`
+counts events, since many share one moment of virtual time.
+"""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple
+
+from convoy.core import ids
+from convoy.core.errors import Conflict, Hopeless
+from convoy.core.execution import journal
+from convoy.core.execution.environment import Effect
+from convoy.core.keys import Key
+from convoy.core.storage.key_state import decode_head
+from convoy.core.storage.messages import Sweep
+from convoy.core.storage.pages import HEAD
+from convoy.core.storage.records import Entry, Head, Journal
+from convoy.ports import Row, Store, Write
+from convoy.runtime.repository import Repository
+from convoy.testing.faults import Work
+from convoy.testing.simulation.invocation import Invocation, invocation, timed_out
+
+
+class Sight(NamedTuple):
+    """A key's head, as it was stored at some moment."""
+
+    at: int
+    data: bytes | None
+
+    @property
+    def head(self) -> Head | None:
+        return decode_head(self.data) if self.data else None
+
+
+@dataclass(eq=False)
+class Made:
+    """One call of an effect. Its times are those of `Witness.now`."""
+
+    effect: Effect
+    by: Invocation
+    within: "Made | None"
+    """The handler's call or the step that made it."""
+    started: int
+    second: float
+    basis: Sight
+    """The key as its invocation last read or wrote it or, if it did neither, as it was stored."""
+    guessed: bool
+    locked: bool
+    """Whether its invocation still had its lock."""
+    conflicted: bool
+    """Whether a commit had shown its invocation that another was at the key."""
+    landed: bool = False
+    late: bool = False
+    """It landed after it had timed out."""
+    returned: bool = False
+    passed: int | None = None
+    """When its invocation went on from this step, and so owed it to have kept the result."""
+    beside: "Made | None" = None
+    """Another that was running as it landed, with nothing to excuse that."""
+
+    @property
+    def id(self) -> str:
+        return ids.normal(self.effect.transaction)
+
+    def is_within(self, other: "Made") -> bool:
+        return self.within is not None and (self.within is other or self.within.is_within(other))
+
+    def __str__(self) -> str:
+        return f"the {self.effect.kind} {self.effect.name!r} of {self.id!r} at {self.second:.3f} s"
+
+
+@dataclass
+class _Dealings:
+    """Those of one invocation with one key."""
+
+    sight: Sight | None = None
+    conflicted: bool = False
+    at_checkpoint: bool = False
+    returned_steps: list[Made] = field(default_factory=list)
+
+
+_within: ContextVar[Made | None] = ContextVar("within", default=None)
+
+
+class Witness:
+    """It is also the Store that the instances' wires lead to."""
+
+    def __init__(self, store: Store, seconds: Callable[[], float]) -> None:
+        self.calls: dict[Key, list[Made]] = defaultdict(list)
+        """In the order that they were started."""
+        self.swept: dict[Key, dict[int, Entry]] = defaultdict(dict)
+        """History as it stood whenever retention was about to have its say."""
+        self.usurped: dict[tuple[str, bytes | None], Invocation | None] = {}
+        """The heads, by partition, that a commit replaced after a time-out or without a lock."""
+        self.scan, self.scan_partitions = store.scan, store.scan_partitions
+        self._store = store
+        self._seconds = seconds
+        self._events = count()
+        self._heads: dict[str, tuple[bytes | None, Invocation | None]] = {}
+        """By partition, each with who wrote it."""
+        self._dealings: dict[tuple[Invocation | None, str], _Dealings] = defaultdict(_Dealings)
+        self._running: dict[Key, list[Made]] = defaultdict(list)
+
+    def now(self) -> int:
+        return next(self._events)
+
+    def _caller(self, partition: str) -> _Dealings:
+        """Nobody hears how a call went that has timed out."""
+        return _Dealings() if timed_out.get() else self._dealings[invocation.get(), partition]
+
+    def may_have_begun(self, key: Key, id: str) -> bool:
+        """It had a call, or an invocation ended between saying that one was due and making it."""
+        return any(made.id == ids.normal(id) for made in self.calls.get(key, [])) or any(
+            it.at_checkpoint for (_, of), it in self._dealings.items() if of == key.partition
+        )
+
+    # The store
+
+    def _stored(self, partition: str) -> bytes | None:
+        return self._heads.get(partition, (None,))[0]
+
+    async def read(self, partition: str, name: str) -> Row | None:
+        at, row = self.now(), await self._store.read(partition, name)
+        if name == HEAD:
+            self._caller(partition).sight = Sight(at, row.data if row else None)
+        return row
+
+    async def commit(self, partition: str, writes: Sequence[Write]) -> str:
+        if writes[0].name != HEAD:
+            return await self._store.commit(partition, writes)
+        caller, by, head = self._caller(partition), invocation.get(), writes[0].data
+        if by and isinstance(by.request, Sweep) and by.request.reason == "finished":
+            await self._copy_history(by.request.key)
+        try:
+            etag = await self._store.commit(partition, writes)
+        except Conflict:
+            caller.returned_steps.clear()
+            if caller.sight and self._heads[partition][1] is not by:  # or it met its own write
+                caller.conflicted = True
+            raise
+        before, self._heads[partition] = self._stored(partition), (head, by)
+        if timed_out.get() or not (by and by.has_lock):
+            self.usurped[partition, before] = by
+        self._dealings[by, partition].at_checkpoint = _version(head) == _version(before)
+        self._go_on(caller)
+        caller.sight = Sight(self.now(), head)
+        return etag
+
+    async def _copy_history(self, key: Key) -> None:
+        with suppress(Conflict):  # then the sweep's own commit is about to fail
+            if loaded := await Repository(self._store).load(key):
+                self.swept[key] |= {n: entry async for n, entry in loaded.state.history()}
+
+    # The receiver
+
+    async def effect(
+        self, effect: Effect, work: Work, call: Callable[[Work], Awaitable[Any]]
+    ) -> Any:
+        by, partition = invocation.get(), effect.key.partition
+        assert by is not None
+        caller, now = self._dealings[by, partition], self.now()
+        made = Made(
+            effect,
+            by,
+            _within.get(),
+            now,
+            self._seconds(),
+            basis=caller.sight or Sight(now, self._stored(partition)),
+            guessed=caller.sight is None,
+            locked=by.has_lock,
+            conflicted=caller.conflicted,
+        )
+        self.calls[effect.key].append(made)
+        caller.at_checkpoint = False
+        self._go_on(caller)
+        result = await call(lambda: self._land(made, work))
+        made.returned = True
+        if effect.kind == "step" and _can_be_kept(result):
+            caller.returned_steps.append(made)
+        return result
+
+    async def _land(self, made: Made, work: Work) -> Any:
+        running = self._running[made.effect.key]
+        made.landed, made.late = True, timed_out.get()
+        made.beside = next((other for other in running if _clash(made, other)), None)
+        running.append(made)
+        token = _within.set(made)
+        try:
+            return await work()
+        finally:
+            running.remove(made)
+            _within.reset(token)
+
+    def _go_on(self, caller: _Dealings) -> None:
+        while caller.returned_steps:
+            caller.returned_steps.pop().passed = self.now()
+
+
+def _version(head: bytes | None) -> int:
+    """A checkpoint is the one write that does not raise it."""
+    return decode_head(head).version if head else 0
+
+
+def _clash(made: Made, other: Made) -> bool:
+    if made.late or other.late or made.is_within(other):
+        return False
+    return made.by is other.by or (made.by.has_lock and other.by.has_lock)
+
+
+def _can_be_kept(result: Any) -> bool:
+    try:
+        journal.pack("", result, Journal())
+    except Hopeless:
+        return False
+    return True
