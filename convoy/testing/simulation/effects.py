@@ -154,7 +154,9 @@ class EffectsAudit:
 
     def _may_have_missed(self, made: Made, earlier: Made) -> bool:
         """A number is stored after its call. A lost lock or a dead letter can come in between."""
-        if (head := made.basis.head) and head.turn >= earlier.effect.number:
+        # Its own number was settled at an earlier attempt, if that is the last one stored.
+        head = made.basis.head
+        if head and head.turn - (head.turn_of == made.effect.transaction) >= earlier.effect.number:
             return False
         replaced = earlier.effect.key.partition, earlier.basis.data
         usurped = self._usurped.get(replaced, earlier.by) is not earlier.by

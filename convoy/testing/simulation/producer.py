@@ -187,5 +187,5 @@ def _gains_a_number(sent: Sequence[Sent]) -> bool:
 
 def _contest(one: Sent, other: Sent) -> bool:
     if one.name == other.name:
-        return (one.content, one.number) != (other.content, other.number)
+        return (one.content, one.number, one.ends) != (other.content, other.number, other.ends)
     return one.number is not None and one.number == other.number
