@@ -1,5 +1,6 @@
 """Keys in the store: loading them, committing them, and keeping the index in step."""
 
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from convoy.runtime.patience import patiently
 
 ASIDE = "w"
 """What the names of the rows start with in which a damaged key keeps its requests."""
+
+_NONCE_BYTES = 6
 
 
 @dataclass(slots=True)
@@ -106,6 +109,8 @@ class Repository:
                 partition = index_partition(head.key.workflow, reason)
                 announce = partial(self._store.commit, partition, [announcement])
                 await (patiently(announce) if insist else announce())
+        if insist:
+            head.nonce = secrets.token_hex(_NONCE_BYTES)
         await self._write(loaded, await loaded.state.rows(), more, insist)
         loaded.state.pages.head_version = head.version
         for reason, row in index_before.items():
@@ -121,6 +126,7 @@ class Repository:
             stored = KeyState.new(head.key, head.workflow_version, read)
         stored.begin_commit(same_pages=True)
         change(stored)
+        stored.head.nonce = secrets.token_hex(_NONCE_BYTES)
         await self._write(loaded, {HEAD: encode(stored.head)}, (), insist=True)
 
     async def _write(

@@ -259,6 +259,23 @@ def test_it_does_not_take_the_holders_checkpoint_for_its_own(app, erp, monkeypat
     assert (erp.ids, outcomes(app)[0]) == (["1"], ["1"])
 
 
+def test_of_two_instances_in_lockstep_only_one_goes_on(start):
+    calls = []
+
+    async def post(posting, context):
+        calls.append(context.transaction_id)
+        if is_first := len(calls) == 1:
+            [lock] = (it for it in app.embedded.broker.locks() if it.key == "a")
+            app.embedded.broker.lapse(lock)
+        await asyncio.sleep(1)  # both come to write the very same head
+        for _ in range(20 * is_first):  # at the same time, but the holder gets there first
+            await asyncio.sleep(0)
+
+    app = start(handling(post))
+    app.send(*postings(*"12345"))
+    assert calls == [*"112345"]
+
+
 class Posting(BaseModel):
     amount: Decimal
 

@@ -214,7 +214,7 @@ class Effects:
             self._journal = await journal.read(step.state, self._transaction.id)
             self._was_stored = self._journal is not None
             if self._journal is None:
-                self._journal = Journal(began=step.clock())
+                self._journal = Journal()
                 if self._may_be_overtaken_by_time():
                     await self._checkpoint()
             self._began = step.had_effect = True

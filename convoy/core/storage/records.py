@@ -174,6 +174,8 @@ class Head(Struct, omit_defaults=True):
     turn: int = 0
     """The last `context.number` that was given out, and the transaction that had it."""
     turn_of: str = ""
+    nonce: str = ""
+    """Set with each write around an effect, so that no instance takes a rival's for its own."""
     has_journals: bool = False
     """False saves looking for one."""
     history_since: float | None = None
@@ -236,8 +238,6 @@ class Journal(Record, frozen=True):
     """A transaction whose effects have begun, and its steps by name."""
 
     steps: dict[str, StepRun] = {}
-    began: float = 0
-    """So that two instances never write the same, and take the other's write for their own."""
     requests: dict[str, str] = {}
     """By idempotency key, a hash of each request made outside steps, or who took the key over."""
 
