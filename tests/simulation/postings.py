@@ -1,7 +1,6 @@
 """Handlers and a workflow with effects. All take the ledgers of orders, mistakes included."""
 
 import asyncio
-from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -24,7 +23,7 @@ from convoy.local.virtual_time import EPOCH
 from convoy.testing import HttpReply
 from tests.simulation import ledgers
 
-URL = "https://erp.invalid/postings"
+URL = "https://erp.invalid/"
 SHAPES = {"transactions", "transactionId", "sequenceNumber"}  # mistakes that no op can see
 RETRY = Backoff(attempts=5, longest=300)
 
@@ -47,24 +46,26 @@ class Posting(Op):
 
 
 class Erp:
-    """It takes its time, and books a request once for each idempotency key."""
+    """It takes its time, and notes what was asked under each idempotency key."""
 
     def __init__(self):
-        self.booked = {}
+        self.booked = set()
 
     async def request(self, method, url, *, json=None, headers=None, timeout=10):
-        self.booked.setdefault(headers["Idempotency-Key"], json)
+        self.booked.add((headers["Idempotency-Key"], (url, *json)))
         await asyncio.sleep(0.3)
         return HttpReply(200, b"{}")
 
 
 def book(context, what):
-    return context.http.request("POST", URL, json=[context.key, context.transaction_id, what])
+    return context.http.request(
+        "POST", URL + what, json=[context.key, context.transaction_id.lower()]
+    )
 
 
-def nothing_is_booked_twice(run):
-    times = Counter((key, id.lower(), what) for key, id, what in run.http.booked.values())
-    assert set(times.values()) <= {1}, [it for it, count in times.items() if count > 1]
+def each_booking_has_one_key_of_its_own(run):
+    booked = run.http.booked
+    assert len(booked) == len(dict(booked)) == len({what for _, what in booked}), booked
 
 
 async def work(key):
@@ -77,6 +78,7 @@ async def reserve_and_charge(posting, context):
 
     async def charge(key):
         await book(context, "charge")
+        await context.http.request("PUT", URL, json=[key], headers={"Idempotency-Key": key})
         await asyncio.gather(context.step("fee", work), context.step("tax", work))
 
     await context.step("reserve", work)

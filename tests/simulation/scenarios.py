@@ -211,7 +211,7 @@ EFFECTS = {
     "ledger": postings.ledger,
     "correct": ledgers.correct,
     "http": postings.Erp,
-    "invariants": [postings.nothing_is_booked_twice],
+    "invariants": [postings.each_booking_has_one_key_of_its_own],
 }
 
 

@@ -33,20 +33,25 @@ _NOT_ADMITTED = re.compile(r"its id .+ was already used with other content|.+ ma
 
 
 def check_idempotency_keys(calls: Iterable[Made]) -> None:
-    """One key for each effect, and one effect for each key.
+    """One key for each effect, and one transaction and one step for each key.
 
-    Requests to one URL are told apart only by their order, so it is the first that must agree.
+    A request may go under the key of its step or its transaction. Requests to one URL are told
+    apart only by their order, so it is the first that must keep its key.
     """
-    owners: dict[str, object] = {}
+    transactions: dict[str, object] = {}
+    steps: dict[str, object] = {}
     keys: dict[object, str] = {}
     asked = set()
     for made in calls:
         effect, key = made.effect, made.effect.idempotency_key
-        scope = made.within and effect.kind == "request" and made.within.effect.idempotency_key
-        what = effect.key, made.id, effect.kind, effect.name, scope or None
-        shared = owners.setdefault(key, what) != what
-        expect(not shared, EFFECTS, f"{effect.key}: {made} has the idempotency key of another")
-        if effect.kind != "request" or (what, made.within or made.by) not in asked:
+        transaction, is_request = (effect.key, made.id), effect.kind == "request"
+        scope = made.within.effect.idempotency_key if is_request and made.within else None
+        what = transaction, effect.kind, effect.name, scope
+        is_its_own = transactions.setdefault(key, transaction) == transaction and (
+            is_request or steps.setdefault(key, what) == what
+        )
+        expect(is_its_own, EFFECTS, f"{effect.key}: {made} has the idempotency key of another")
+        if not is_request or (what, made.within or made.by) not in asked:
             same = keys.setdefault(what, key) == key
             expect(same, EFFECTS, f"{effect.key}: {made} is a repeat with a new idempotency key")
         asked.add((what, made.within or made.by))
@@ -144,7 +149,8 @@ class EffectsAudit:
 
     def _check_it_follows(self, made: Made, earlier: Made) -> None:
         """As far as its invocation can have known of the earlier one."""
-        if earlier.passed is not None and (made.by is earlier.by or earlier.passed < made.basis.at):
+        knew = made.started if made.by is earlier.by else made.basis.at
+        if made.effect.kind == "step" and earlier.passed is not None and earlier.passed < knew:
             again = made.effect.idempotency_key == earlier.effect.idempotency_key
             self._expect(not again, f"{made} was called again, after it had returned")
         if earlier.started < made.basis.at and not self._may_have_missed(made, earlier):
