@@ -19,6 +19,7 @@ from convoy.core.storage import positions
 from convoy.core.storage.messages import Action
 from convoy.core.storage.records import Acted, Entry, Judged
 from convoy.testing.simulation.audit import Record, expect
+from convoy.testing.simulation.invocation import Invocation
 from convoy.testing.simulation.producer import opened
 from convoy.testing.simulation.witness import Made, Witness
 
@@ -131,9 +132,13 @@ class EffectsAudit:
         else:
             waits = any(ids.normal(it.id) == made.id for it in self._record.waiting)
             self._expect(waits, f"{made} is a repeat of one that was not in flight")
-        # Its message lost its place afterwards, and others then overtook it.
-        if ahead and made.by.message not in self._buried:
+        # A dead letter changes the order: its own, or one whose holder committed in its place.
+        if ahead and all(it.message not in self._buried for it in (made.by, self._successor(made))):
             self._expect(False, f"{made} started before this was committed: {ahead[0]}")
+
+    def _successor(self, made: Made) -> Invocation:
+        """Its own invocation, unless one that was late or had no lock replaced its basis."""
+        return self._usurped.get((made.effect.key.partition, made.basis.data)) or made.by
 
     def _had_to_come_first(self, entry: Entry) -> bool:
         """Others are settled out of turn, or are let in ahead of one that has had its turn."""
@@ -164,8 +169,7 @@ class EffectsAudit:
         head = made.basis.head
         if head and head.turn - (head.turn_of == made.effect.transaction) >= earlier.effect.number:
             return False
-        replaced = earlier.effect.key.partition, earlier.basis.data
-        usurped = self._usurped.get(replaced, earlier.by) is not earlier.by
+        usurped = self._successor(earlier) is not earlier.by
         return usurped or not (made.locked and earlier.locked) or earlier.by.message in self._buried
 
     def _check_the_outcome(self, number: int, entry: Judged) -> None:
