@@ -111,7 +111,7 @@ class Repository:
                 await (patiently(announce) if insist else announce())
         if insist:
             head.nonce = secrets.token_hex(_NONCE_BYTES)
-        await self._write(loaded, await loaded.state.rows(), more, insist)
+        await self._write(loaded, await loaded.state.rows(lean=insist), more, insist)
         loaded.state.pages.head_version = head.version
         for reason, row in index_before.items():
             if head.index.get(reason) != row:

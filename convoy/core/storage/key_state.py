@@ -25,7 +25,7 @@ from convoy.core.storage.records import (
     Todo,
     Watch,
 )
-from convoy.core.storage.tree import Tree, fits_a_page
+from convoy.core.storage.tree import Tree, room_in_root
 
 _V = TypeVar("_V")
 decode_head = stamped_reader(Head)
@@ -91,17 +91,18 @@ class KeyState:
         self.head.version += not same_pages
         self.head.format = FORMAT
 
-    async def rows(self) -> dict[str, bytes | None]:
+    async def rows(self, *, lean: bool = False) -> dict[str, bytes | None]:
         """All that the commit must write, the head first."""
         if self.is_damaged:  # entries stay in the roots, as their way down may be gone
             return {HEAD: jsontext.encode(self.head)}
         is_one_row = not (self.head.ids.links or self.head.payloads.links)
-        if is_one_row and fits_a_page(head := jsontext.encode(self.head)):
+        if is_one_row and len(head := jsontext.encode(self.head)) <= room_in_root(lean):
             self.ids.stay_in_root()
             self.payloads.stay_in_root()
             return {HEAD: head}
         version = self.head.version
-        pages = await self.ids.spill(version) | await self.payloads.spill(version)
+        pages = await self.ids.spill(version, lean=lean)
+        pages |= await self.payloads.spill(version, lean=lean)
         return {HEAD: jsontext.encode(self.head), **pages}
 
     def mark(self) -> Head:

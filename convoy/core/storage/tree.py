@@ -184,16 +184,19 @@ class Tree:
         self._undo.clear()
         self.written = 0
 
-    async def spill(self, version: int) -> dict[str, bytes | None]:
-        """Shrink the root to a page, and return the rows to write or delete along with it."""
-        root = self.root
+    async def spill(self, version: int, *, lean: bool = False) -> dict[str, bytes | None]:
+        """Shrink the root to a page, and return the rows to write or delete along with it.
+
+        `lean` is for commits of one transaction each, which would rewrite a full root for little.
+        """
+        root, room = self.root, room_in_root(lean)
         self._rows = {}
         self._undo.clear()
         written, self.written = self.written, 0
         if root.links:
             entries, root.entries = root.entries, {}
-            await self._pass_down(root, entries, version)
-        elif written and not fits_a_page(encode(root.entries)):
+            await self._pass_down(root, entries, version, room)
+        elif written and len(encode(root.entries)) > room:
             root.links, root.entries = self._place(Node(root.entries), None, version), {}
         while len(root.links) > FAN_OUT:
             root.links = self._place(Node(links=root.links), None, version)
@@ -201,19 +204,19 @@ class Tree:
         rows, self._rows = self._rows, {}
         return rows
 
-    async def _pass_down(self, node: Node, entries: Entries, version: int) -> None:
+    async def _pass_down(self, node: Node, entries: Entries, version: int, room: int) -> None:
         """Give a node newer entries. Empty the links that need it, then the fullest ones."""
         node.take(entries)
         for link in [link for link in node.links if link.crowded or link.page in self._stale]:
             if self._has_budget():
                 await self._empty(node, link, version)
         overfull = _OVERFULL_ROOT if node is self.root else _OVERFULL_PAGE
-        while node.pending_bytes > (PAGE_BYTES if self._has_budget() else overfull):
+        while node.pending_bytes > (room if self._has_budget() else overfull):
             await self._empty(node, max(node.links, key=lambda link: link.size), version)
 
     async def _empty(self, node: Node, link: Link, version: int) -> None:
         child = await self._load(link)
-        await self._pass_down(child, link.pending, version)
+        await self._pass_down(child, link.pending, version, PAGE_BYTES)
         index = node.links.index(link)
         node.links[index : index + 1] = self._place(child, link, version)
 
@@ -224,7 +227,7 @@ class Tree:
     def _place(self, node: Node, old: Link | None, version: int) -> list[Link]:
         """Write a node as one page, as several if it has grown, or as none if it is empty."""
         data = write_page(node, version)
-        fits = len(node.links) <= FAN_OUT if node.links else fits_a_page(data)
+        fits = len(node.links) <= FAN_OUT if node.links else len(data) <= PAGE_BYTES
         if old and not node.links and not node.entries:
             self._rows[self.row(old.page)] = None
             self._cache.forget(old.page)
@@ -242,8 +245,8 @@ class Tree:
         return links
 
 
-def fits_a_page(data: bytes) -> bool:
-    return len(data) <= PAGE_BYTES
+def room_in_root(lean: bool) -> int:
+    return PAGE_BYTES // 8 if lean else PAGE_BYTES
 
 
 def _is_crowded(node: Node) -> bool:
