@@ -129,7 +129,7 @@ def notify_requester(
     """Enter: respond to whoever asked to hear about the entity, if anyone did."""
 
     def rule(entity: E, context: Context) -> Awaitable[None] | None:
-        if context.has_requester(entity) and _value(when, entity, context):
+        if _value(when, entity, context) and context.has_requester(entity):
             return context.respond(body(entity, context), entity)
         return None
 
