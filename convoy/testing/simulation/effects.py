@@ -138,7 +138,8 @@ class EffectsAudit:
 
     def _successor(self, made: Made) -> Invocation:
         """Its own invocation, unless one that was late or had no lock replaced its basis."""
-        return self._usurped.get((made.effect.key.partition, made.basis.data)) or made.by
+        version = head.version if (head := made.basis.head) else 0
+        return self._usurped.get((made.effect.key.partition, version)) or made.by
 
     def _had_to_come_first(self, entry: Entry) -> bool:
         """Others are settled out of turn, or are let in ahead of one that has had its turn."""

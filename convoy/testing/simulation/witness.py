@@ -81,7 +81,11 @@ class _Dealings:
 
     sight: Sight | None = None
     conflicted: bool = False
+    called: bool = False
+    """Since its last commit that was no checkpoint."""
     at_checkpoint: bool = False
+    in_vain: bool = False
+    """A rule ran out of time at the checkpoint before its first call."""
     returned_steps: list[Made] = field(default_factory=list)
 
 
@@ -96,8 +100,8 @@ class Witness:
         """In the order that they were started."""
         self.swept: dict[Key, dict[int, Entry]] = defaultdict(dict)
         """History as it stood whenever retention was about to have its say."""
-        self.usurped: dict[tuple[str, bytes | None], Invocation | None] = {}
-        """The heads, by partition, that a commit replaced after a time-out or without a lock."""
+        self.usurped: dict[tuple[str, int], Invocation | None] = {}
+        """By partition and version, who committed the next after a time-out or without a lock."""
         self.scan, self.scan_partitions = store.scan, store.scan_partitions
         self._store = store
         self._seconds = seconds
@@ -115,9 +119,11 @@ class Witness:
         return _Dealings() if timed_out.get() else self._dealings[invocation.get(), partition]
 
     def may_have_begun(self, key: Key, id: str) -> bool:
-        """It had a call, or an invocation ended between saying that one was due and making it."""
+        """It had a call, or an attempt ended between saying that one was due and making it."""
         return any(made.id == ids.normal(id) for made in self.calls.get(key, [])) or any(
-            it.at_checkpoint for (_, of), it in self._dealings.items() if of == key.partition
+            it.at_checkpoint or it.in_vain
+            for (_, of), it in self._dealings.items()
+            if of == key.partition
         )
 
     # The store
@@ -144,10 +150,15 @@ class Witness:
             if caller.sight and self._heads[partition][1] is not by:  # or it met its own write
                 caller.conflicted = True
             raise
-        before, self._heads[partition] = self._stored(partition), (head, by)
-        if timed_out.get() or not (by and by.has_lock):
+        before, self._heads[partition] = _version(self._stored(partition)), (head, by)
+        is_checkpoint = _version(head) == before
+        if not is_checkpoint and (timed_out.get() or not (by and by.has_lock)):
             self.usurped[partition, before] = by
-        self._dealings[by, partition].at_checkpoint = _version(head) == _version(before)
+        dealings = self._dealings[by, partition]
+        if not is_checkpoint:
+            dealings.in_vain |= dealings.at_checkpoint and not dealings.called
+            dealings.called = False
+        dealings.at_checkpoint = is_checkpoint
         self._go_on(caller)
         caller.sight = Sight(self.now(), head)
         return etag
@@ -177,7 +188,7 @@ class Witness:
             conflicted=caller.conflicted,
         )
         self.calls[effect.key].append(made)
-        caller.at_checkpoint = False
+        caller.called, caller.at_checkpoint = True, False
         self._go_on(caller)
         result = await call(lambda: self._land(made, work))
         made.returned = True
