@@ -194,7 +194,7 @@ class Audit:
         if entry.outcome == "tested" or ((expired or too_late) and entry.outcome == "rejected"):
             turn.empty, turn.refused, turn.ends = True, True, turn.ends and not too_late
             return False
-        if self._turns.is_past_the_end(turn):
+        if self._turns.is_past_the_end(turn, entry.reason):
             refused = entry.outcome in ("rejected", "skipped")
             self._expect(refused, ORDER, f"{name!r} follows the end, and was not refused")
             return False

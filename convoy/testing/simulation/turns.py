@@ -20,6 +20,8 @@ class Turn:
     """Another had its number, and gave it back unless an operator stepped in first."""
     refused: bool = False
     """It is empty because its transaction was turned away, and not because that was a repeat."""
+    may_be_early: bool = False
+    """It stood behind a number that was given back, and goes as soon as nothing is ahead."""
 
 
 class Turns:
@@ -52,8 +54,8 @@ class Turns:
             names.add(sent.name)
             identities.add(sent.identity)
         for turn in self._line:
-            # What stood behind a number that was given back goes as soon as nothing is ahead.
-            turn.lost_its_place |= not turn.sent.number and turn.place[0] in given_back
+            if not turn.sent.number and turn.place[0] in given_back:
+                turn.lost_its_place = turn.may_be_early = True
         self._line.sort(key=lambda turn: turn.place)
 
     def of(self, sent: Sent) -> Turn | None:
@@ -87,6 +89,8 @@ class Turns:
         return turn
 
     def lower_number(self, turn: Turn) -> int | None:
+        if turn.may_be_early:
+            return None
         numbers = (lower.sent.number for lower in self._repeats_before(turn))
         return next((number for number in numbers if number not in self.given_up), None)
 
@@ -98,7 +102,9 @@ class Turns:
         self._line.remove(turn)
         self._taken.add(turn.sent.number or 0)
 
-    def is_past_the_end(self, turn: Turn) -> bool:
+    def is_past_the_end(self, turn: Turn, reason: str | None) -> bool:
+        if turn.may_be_early and "follows the end" not in (reason or ""):
+            return self.ended
         passed = (t for t in self._before(turn) if t.empty and t.sent.number not in self.given_up)
         return self.ended or any(t.ends for t in passed)
 
