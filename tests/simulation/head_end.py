@@ -256,7 +256,7 @@ def an_older_order_never_cuts_off_a_customer_who_has_paid(device):
         at = post["at"] - 1
         for connect in device.connects_after(post["commandId"]):
             paid = device.has_paid(connect, [e for e in device.history if e.at < at], at)
-            still = device.has_paid(connect, [e for e in device.history if e.at < at + 1], at)
+            still = device.has_paid(connect, [e for e in device.history if e.at <= at + 1], at)
             assert not (paid and still), f"the older order {post} was repeated after {connect}"
 
 
