@@ -25,7 +25,7 @@ _LISTS: Final = ("held", "todos", "subqueues", "export?workflow=orders")
 # An address, and text that the page has only once it shows the folder's data.
 _PAGES: Final = {
     "held keys": ("held", "X-"),
-    "to-dos": ("todos", "X-"),
+    "to-dos": ("todos", "overruled it"),
     "subqueues": ("subqueues", "X-"),
     "the long order": (f"key?{_LONG_ORDER}", "Timeline"),
     "a device": (f"key?{_DEVICE}", "Timeline"),

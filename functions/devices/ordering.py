@@ -53,9 +53,11 @@ async def wait_for_turn(activity: Activity, context: Context) -> str | None:
 
 
 async def pass_turn(activity: Activity, context: Context) -> None:
-    for other in await context.unfinished(Activity):
-        if other is not activity and other.state == "connection_ready":
-            context.defer(other)
+    """Only the first in line can take it, and that one passes it on in turn."""
+    unfinished = await context.unfinished(Activity)
+    ready = [it for it in unfinished if it is not activity and it.state == "connection_ready"]
+    if ready:
+        context.defer(min(ready, key=lambda it: it.place))
 
 
 # Duplicates

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from convoy.testing import Harness
+from convoy import Context
+from convoy.testing import Harness, Key
 from tests.devices.meters import RESPONSE_WAIT, RETRY_WAIT, command, scripted
 
 STATUS = {"commissioned": True, "connected": True}
@@ -327,3 +328,21 @@ def test_devices_and_their_stand_in_exist_only_when_asked_for(enabled):
     with Harness(settings={"DEVICES_ENABLED": enabled}) as app:
         assert list(app.engine.workflows) == ["orders"]
         assert app.embedded.host.route("POST", "/api/stand-in/head-end") is None
+
+
+def test_a_command_that_ends_wakes_only_the_next_in_line(monkeypatch):
+    looks, unfinished = [], Context.unfinished
+    monkeypatch.setattr(Context, "unfinished", lambda *given: looks.append(0) or unfinished(*given))
+
+    def looks_for(count):
+        looks.clear()
+        kinds = ("remoteDisconnect", "remoteConnect") * (count // 2)
+        steps = [{"op": "register"}, *({"op": "command", "command": kind} for kind in kinds)]
+        with Harness() as app:
+            app.send(*({"deviceId": "M", **step} for step in steps))
+            app.advance(minutes=5)
+            outcomes = [each["outcome"] for each in app.export(Key("devices", "M"))["activities"]]
+        assert outcomes.count("carried out") == count // 2
+        return len(looks)
+
+    assert looks_for(60) < 3.5 * looks_for(20)
