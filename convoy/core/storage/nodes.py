@@ -34,7 +34,7 @@ class Link(Struct, array_like=True, eq=False):
 
     def rules_out(self, name: str) -> bool:
         """Whether the page below is sure to lack the name."""
-        return bool(self.marks) and crc_hqx(name.encode(), 0).to_bytes(2) not in self.marks
+        return bool(self.marks) and _marks([name]) not in self.marks
 
 
 class Node(Struct, omit_defaults=True):
