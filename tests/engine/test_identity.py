@@ -1,12 +1,13 @@
 """No transaction is doubled, dropped or taken for another."""
 
 import json
+from collections.abc import Iterable
 
 import pytest
 
-from convoy import Op
+from convoy import NEW, Lifecycle, Op, State, Workflow
 from convoy.operate.unreadables import Unreadables
-from tests.engine.kit import Script, add, create, outcomes, todo_types, tx, unreadables
+from tests.engine.kit import Log, Script, add, create, outcomes, todo_types, tx, unreadables
 
 UUID = "6f1c0b5e-8f0a-4c57-9a3e-5d2b7c9e1fab"
 REFUND = add("r", "-30", transactions=[{"id": "g", "amount": "30"}])
@@ -294,3 +295,18 @@ def test_an_operator_can_give_up_on_a_line_that_was_moved_aside(app):
     assert app.act(app.actions.dismiss(key, position, "later")).done
     app.advance(seconds=1)
     assert (standing(app), outcomes(app)[1]) == (("paid", "10"), ["b"])
+
+
+def test_other_items_in_an_iterable_field_are_other_content(start):
+    class Items(Op):
+        items: Iterable[str]
+
+    workflow = Workflow("orders", "orderId", [Lifecycle(Log, {"open": State(resting=True)})])
+
+    @workflow.op(when=[NEW, "open"])
+    def add(log, op: Items, context):
+        log.seen.extend(op.items)
+
+    app = start(workflow)
+    app.send(*(tx("1", "add", items=items) for items in (["a"], ["a"], ["b"])))
+    assert (app.entity("A").seen, outcomes(app)) == (["a"], (["1"], ["1"], []))

@@ -6,12 +6,14 @@ stored, so what this gives for a plain model is part of the stored format.
 """
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
 from typing import Any
 
+from msgspec import Raw
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 
 from convoy.core import jsontext
@@ -21,13 +23,20 @@ from convoy.core.keys import digest
 _BYTES = 10
 
 
-def fingerprint(op_name: str, op: BaseModel | dict[str, Any]) -> str:
-    stated = _canonical(op) if isinstance(op, dict) else _stated(op)
+class _Lazy(Exception):
+    """An `Iterable` field is an iterator, and to read it would leave the rule nothing."""
+
+
+def fingerprint(op_name: str, op: BaseModel | dict[str, Any], text: Raw) -> str:
+    try:
+        stated = _canonical(op) if isinstance(op, dict) else _stated(op)
+    except _Lazy:
+        return fingerprint_of_text(bytes(text))
     return digest(jsontext.encode_sorted((op_name, stated)), _BYTES)
 
 
 def fingerprint_of_text(text: bytes) -> str:
-    """For a malformed transaction, which has no other content."""
+    """For a transaction that is malformed, or whose content cannot be read."""
     return digest(text, _BYTES)
 
 
@@ -68,6 +77,8 @@ def _canonical(value: Any) -> Any:
         return _canonical(value.root) if isinstance(value, RootModel) else _stated(value)
     if isinstance(value, Secret | SecretStr | SecretBytes):
         return _canonical(value.get_secret_value())
+    if isinstance(value, Iterator):
+        raise _Lazy
     if is_dataclass(value):
         return {field.name: _canonical(getattr(value, field.name)) for field in fields(value)}
     return value

@@ -83,7 +83,9 @@ class Handler(Workflow[Any]):
                 body = self._adapter.validate_python(body) if self._adapter else body
             except ValidationError as error:
                 raise malformed(error) from None
-        return Parsed(content.fingerprint(fold(transaction.op), stated), definition, body)
+        return Parsed(
+            content.fingerprint(fold(transaction.op), stated, transaction.fields), definition, body
+        )
 
 
 def _routine_of(function: Any) -> Any:

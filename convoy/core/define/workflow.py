@@ -205,7 +205,9 @@ class Workflow(Generic[E_co]):
 
     def _read(self, transaction: Transaction, definition: OpDefinition) -> Parsed:
         op = self.fields_of(transaction, definition.fields)
-        return Parsed(content.fingerprint(definition.folded, op), definition, op)
+        return Parsed(
+            content.fingerprint(definition.folded, op, transaction.fields), definition, op
+        )
 
     @staticmethod
     def check_strays(transaction: Transaction, kind: type[BaseModel]) -> None:
