@@ -96,7 +96,7 @@ def _room_for(rule_seconds: float) -> _Rule:
         SHORTEST_DEFAULT_TIMEOUT,
         lambda value: seconds_in(value) >= least,
         f"0{timedelta(seconds=least)} or more",
-        f"a step whose rule takes its full {rule_seconds:g} s might never be committed",
+        f"a rule that takes its full {rule_seconds:g} s might never be committed",
         breaks=True,
     )
 

@@ -4,10 +4,10 @@ from decimal import localcontext
 
 from convoy.core.define.fields import EXACT
 from convoy.core.execution import sending, versions
+from convoy.core.execution.draft import Checkpoints, Draft, Resume
 from convoy.core.execution.environment import Environment
 from convoy.core.execution.handler_executor import HandlerExecutor
 from convoy.core.execution.lifecycle_executor import LifecycleExecutor
-from convoy.core.execution.step import Checkpoints, Resume, Step
 from convoy.core.ordering import actions, arrival, ranked, retention, turns
 from convoy.core.outgoing import alarm, index, outbox, sends, summary
 from convoy.core.outgoing.outbox import Flushed
@@ -29,80 +29,80 @@ def begin(
     *,
     paused: bool,
     suspect: bool,
-) -> Step:
+) -> Draft:
     state.begin_commit()
     executor = _RULES if environment.workflow.lifecycles else _CALLS
-    return Step(state, environment, executor, checkpoints, started, paused=paused, suspect=suspect)
+    return Draft(state, environment, executor, checkpoints, started, paused=paused, suspect=suspect)
 
 
-async def decide(step: Step, input: Input) -> Input | None:
-    """Change `step.state`. Returns what to decide next, once this is committed."""
+async def decide(draft: Draft, input: Input) -> Input | None:
+    """Change `draft.state`. Returns what to decide next, once this is committed."""
     rest: Input | None = None
     with localcontext(EXACT):
-        if step.head.window and not isinstance(input, Flushed):
-            await ranked.prepare(step, input.token if isinstance(input, Wake) else None)
+        if draft.head.window and not isinstance(input, Flushed):
+            await ranked.prepare(draft, input.token if isinstance(input, Wake) else None)
         match input:
             case Pack():
-                rest = await arrival.receive(step, input)
+                rest = await arrival.receive(draft, input)
             case Wake():
-                alarm.fire(step.state, input.token, step.clock())
-                await _run_due(step)
+                alarm.fire(draft.state, input.token, draft.clock())
+                await _run_due(draft)
             case Sweep(reason="finished"):
-                rest = input if await retention.apply(step) else None
+                rest = input if await retention.apply(draft) else None
             case Sweep():
-                await _run_due(step, batch=True, thorough=input.row is None)
+                await _run_due(draft, batch=True, thorough=input.row is None)
             case Action():
-                await actions.perform(step, input)
+                await actions.perform(draft, input)
             case Notice():
-                await _notify(step, input)
+                await _notify(draft, input)
             case Resume():
-                step.charged = input.charged
+                draft.charged = input.charged
             case Flushed():
-                await _note_flush(step, input)
-        if step.state.count(HELD) and not isinstance(input, Flushed):
-            await turns.catch_up(step)
-        step.entities.flush(step.state.payloads)
-    for main_entity in step.workflow.main_entity(step.head.key.id):
-        await summary.note_state(step.state, main_entity)
-    if step.outdated or step.head.outdated_since:
-        await versions.note_wait(step)
-    plan(step, swept=isinstance(input, Sweep))
-    return rest or step.resume
+                await _note_flush(draft, input)
+        if draft.state.count(HELD) and not isinstance(input, Flushed):
+            await turns.catch_up(draft)
+        draft.entities.flush(draft.state.payloads)
+    for main_entity in draft.workflow.main_entity(draft.head.key.id):
+        await summary.note_state(draft.state, main_entity)
+    if draft.outdated or draft.head.outdated_since:
+        await versions.note_wait(draft)
+    plan(draft, swept=isinstance(input, Sweep))
+    return rest or draft.resume
 
 
-def plan(step: Step, *, swept: bool = False) -> None:
-    """Set the alarm and the index rows that the key needs after this step."""
-    state, now, todo_after = step.state, step.clock(), step.workflow.todo_after.total_seconds()
-    due = alarm.next_due(state, now, versions.rules_resume_at(step, now), todo_after)
+def plan(draft: Draft, *, swept: bool = False) -> None:
+    """Set the alarm and the index rows that the key needs after this draft."""
+    state, now, todo_after = draft.state, draft.clock(), draft.workflow.todo_after.total_seconds()
+    due = alarm.next_due(state, now, versions.rules_resume_at(draft, now), todo_after)
     alarm.set_for(state, due, now, swept=swept)
-    index.plan(state, due, now, swept=swept, kept_since=retention.kept_since(step))
+    index.plan(state, due, now, swept=swept, kept_since=retention.kept_since(draft))
 
 
-async def _run_due(step: Step, *, batch: bool = False, thorough: bool = False) -> None:
-    if step.head.delayed:
-        await sends.release_due(step.state, step.clock(), lambda: step.has_room)
-    await step.executor.run_due(step, batch=batch, thorough=thorough)
-    if step.head.chain:
-        sending.end_chain(step.state)
+async def _run_due(draft: Draft, *, batch: bool = False, thorough: bool = False) -> None:
+    if draft.head.delayed:
+        await sends.release_due(draft.state, draft.clock(), lambda: draft.has_room)
+    await draft.executor.run_due(draft, batch=batch, thorough=thorough)
+    if draft.head.chain:
+        sending.end_chain(draft.state)
 
 
-async def _notify(step: Step, notice: Notice) -> None:
-    if not await step.state.seen(name := entries.notice(notice.id)):
-        step.state.ids.put(name, Seen(""))
-        id, reply, now = notice.transaction, notice.reply, step.clock()
-        await step.replies.acknowledge(
+async def _notify(draft: Draft, notice: Notice) -> None:
+    if not await draft.state.seen(name := entries.notice(notice.id)):
+        draft.state.ids.put(name, Seen(""))
+        id, reply, now = notice.transaction, notice.reply, draft.clock()
+        await draft.replies.acknowledge(
             id, reply, "not_reached", "unreadable", now, reason=notice.reason
         )
 
 
-async def _note_flush(step: Step, flushed: Flushed) -> None:
-    state, now = step.state, step.clock()
+async def _note_flush(draft: Draft, flushed: Flushed) -> None:
+    state, now = draft.state, draft.clock()
     if flushed.purged:
         erasure.note_purged(state)
     for queue, names in flushed.sent.items():
         outbox.note_sent(state, queue, names, now)
         await state.close_todo(Cause.unsent(queue))
     for queue, reason in flushed.failed.items():
-        if step.has_lasted(outbox.note_failure(state, queue, now)):
+        if draft.has_lasted(outbox.note_failure(state, queue, now)):
             text = f"Messages for {queue!r} are kept, as it does not take them: {reason}"
-            await step.todo(Cause.unsent(queue), "unsent", step.settings.fit_to_keep(text))
+            await draft.todo(Cause.unsent(queue), "unsent", draft.settings.fit_to_keep(text))

@@ -75,7 +75,7 @@ class TooLarge(ConvoyError):
 
 
 class Interrupted(ConvoyError):
-    """The step cannot finish, through no fault of its input or rules. It is safe to run again."""
+    """The draft cannot finish, through no fault of its input or rules. It is safe to run again."""
 
 
 class Unavailable(Interrupted):

@@ -19,7 +19,7 @@ class KeyCache:
         self._weight = 0
 
     def take(self, key: Key) -> Loaded | None:
-        """Remove and return it, so that a step that fails halfway leaves nothing half-done here."""
+        """Remove and return it, so that a draft that fails leaves nothing half-done here."""
         kept = self._remove(key)
         return self._repository.open(kept) if isinstance(kept, Row) else kept
 

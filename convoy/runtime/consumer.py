@@ -219,7 +219,7 @@ class Consumer:
         started = -inf if trip.is_late and _can_wait(request) else clock()
         commit = partial(self._commit, visit, loaded, checkpoints, started)
         if head.delayed and alarm.is_unsent_timer(head, clock()):
-            await self._send_alarm(head, trace)  # first, so that the commit stores that it was
+            await self._send_wake_up(head, trace)  # first, so that the commit stores that it was
         input: Input | None = request
         while input is not None:
             if (input := await commit(input)) is not None:
@@ -231,14 +231,14 @@ class Consumer:
             await self._repository.scrub(loaded)
         if head.alarm and not head.alarm.sent:
             if trip.wake_ups is None:
-                await self._send_alarm(head, trace)
+                await self._send_wake_up(head, trace)
             else:
                 trip.wake_ups[head.key] = WakeUp.of(head, clock())
         match request:
             case Sweep(reason, str(row)) if index.is_stale(head, reason, row):
                 await self._repository.withdraw(self._workflow.name, reason, row)
 
-    async def _send_alarm(self, head: Head, trace: str | None) -> None:
+    async def _send_wake_up(self, head: Head, trace: str | None) -> None:
         assert head.alarm
         wake = Wake(head.alarm.token, format=FORMAT, key=head.key)
         await self._router.send([wake], due=head.alarm.deliver_at, trace=trace)
@@ -247,19 +247,19 @@ class Consumer:
     async def _commit(
         self, visit: _Visit, loaded: Loaded, points: KeyCheckpoints, started: float, input: Input
     ) -> Input | None:
-        """One step. Returns what is to be decided next."""
+        """One draft. Returns what is to be decided next."""
         await self._repository.make_room(loaded)
         state, head = loaded.state, loaded.state.head
-        step = begin(
+        draft = begin(
             state, self._environment, points, started, paused=visit.paused, suspect=visit.suspect
         )
         index_before = head.index
-        follow_up = await decide(step, input)
-        await self._repository.commit(loaded, index_before, insist=step.had_effect)
-        if step.outcomes:
+        follow_up = await decide(draft, input)
+        await self._repository.commit(loaded, index_before, insist=draft.had_effect)
+        if draft.outcomes:
             now = self._backend.clock()
-            telemetry.report(head.key, step.outcomes, now, self.tally, self._logbook)
-        self.tally["polls"] += step.polls
+            telemetry.report(head.key, draft.outcomes, now, self.tally, self._logbook)
+        self.tally["polls"] += draft.polls
         return follow_up
 
     async def _flush(self, loaded: Loaded, trace: str | None) -> Flushed | None:

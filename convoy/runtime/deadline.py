@@ -2,7 +2,7 @@
 
 To outlive that limit is to have the worker restarted, under every session and under the app's own
 functions too. So an invocation has two times of its own. At the first it stops waiting for an
-outage to end, which leaves room for one last pause, step and commit. At the second, just short of
+outage to end, which leaves room for one last pause, draft and commit. At the second, just short of
 the host's, it is cancelled wherever it is. That is as safe as a crash, and harms nobody else.
 """
 
@@ -15,7 +15,9 @@ from weakref import WeakKeyDictionary
 from convoy.core.errors import Unavailable
 
 _MARGIN_SECONDS = 10  # the host starts its clock before Python is called
-_LAST_TRY_SECONDS = 80  # a pause of 30, a step of 20 and a commit of 30; a rule's time comes on top
+_LAST_TRY_SECONDS = (
+    80  # a pause of 30, a draft of 20 and a commit of 30; a rule's time comes on top
+)
 _LEAST_PATIENCE_SECONDS = 30
 OVERHEAD_SECONDS = _MARGIN_SECONDS + _LAST_TRY_SECONDS + _LEAST_PATIENCE_SECONDS
 """By how much `functionTimeout` must exceed the longest rule time limit."""

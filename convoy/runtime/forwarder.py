@@ -1,4 +1,5 @@
-"""The work of every source's trigger: unpack its message, and send each key its transactions."""
+"""The work of the ledger processor and of every source's trigger: unpack a message, and send each
+key its transactions."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

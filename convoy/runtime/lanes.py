@@ -23,7 +23,7 @@ from itertools import starmap
 from typing import Final, TypeVar
 
 from convoy.core.errors import Damaged, Interrupted
-from convoy.core.execution import step as limits
+from convoy.core.execution import draft as limits
 from convoy.core.keys import Key
 from convoy.core.ordering.crashes import SUSPECT_DELIVERIES
 from convoy.core.storage.messages import AnyRequest, Bundle, Pack, Sweep, Wake
@@ -78,7 +78,7 @@ class _Run:
         self._by_key: dict[Key, list[AnyRequest]] = defaultdict(list)
         for request in requests:
             self._by_key[request.key].append(request)
-        late_at = asyncio.get_running_loop().time() + limits.STEP_SECONDS
+        late_at = asyncio.get_running_loop().time() + limits.DRAFT_SECONDS
         self._trip = Trip(late_at, wake_ups={} if len(self._by_key) > 1 else None)
 
     async def run(self, in_turns: bool) -> None:

@@ -18,7 +18,7 @@ from itertools import chain
 from operator import attrgetter
 
 from convoy.core.define.workflow import Workflow
-from convoy.core.execution.step import STEP_BYTES
+from convoy.core.execution.draft import DRAFT_BYTES
 from convoy.core.intake.source import Unpacked
 from convoy.core.storage import page_cache
 from convoy.core.storage.messages import AnyRequest, Pack, Transaction
@@ -100,7 +100,7 @@ class Share:
         """A key needs one path of each tree. More only saves reads, so it gets what is spare."""
         account, trees = self._account, (loaded.state.ids, loaded.state.payloads)
         for tree in trees:
-            whole = tree.root.pages * PAGE_BYTES + STEP_BYTES
+            whole = tree.root.pages * PAGE_BYTES + DRAFT_BYTES
             spare = max(0, account.limit // 2 - account.used) // 2
             extra = min(whole, page_cache.MOST_BYTES, spare)
             extra = extra if account.take(extra) else 0
@@ -130,12 +130,12 @@ def weight_of_message(unpacked: Unpacked) -> int:
 
 
 def weight_of_key(loaded: Loaded, request: AnyRequest, workflow: Workflow) -> int:
-    """What a request's steps are sure to need."""
+    """What a request's drafts are sure to need."""
     weight, state = len(loaded.stored), loaded.state
     if type(request) is Pack:
         weight += _weight_of(request.transactions)
     if state.has_pages:
         weight += 2 * _PATH_BYTES
         if workflow.lifecycles and state.waiting:  # a handler commits after each of its backlog
-            weight += 2 * STEP_BYTES
+            weight += 2 * DRAFT_BYTES
     return weight

@@ -1,4 +1,4 @@
-"""The monitor batch: the safety net under the alarms. It reads the index and sends requests."""
+"""The monitor batch: the safety net under the wake-ups. It reads the index and sends requests."""
 
 import asyncio
 from collections import Counter
@@ -23,7 +23,7 @@ from convoy.runtime.routing import Router
 from convoy.runtime.sidings import read_aside
 
 GRACE_SECONDS = 60
-"""How long an alarm has to do its job before the batch steps in."""
+"""How long a wake-up has to do its job before the batch steps in."""
 
 _BOOKMARKS = "!monitor"
 _RUN_SECONDS = 120  # for each index of each workflow; the next run carries on

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 
 from convoy.core.decide import begin, decide, plan
 from convoy.core.errors import Conflict, Damaged
+from convoy.core.execution.draft import Draft
 from convoy.core.execution.environment import Environment
-from convoy.core.execution.step import Step
 from convoy.core.jsontext import encode
 from convoy.core.ordering import actions, damage
 from convoy.core.storage.entries import padded
@@ -29,20 +29,20 @@ class Quarantine:
         loaded = await self._repository.load(request.key)
         if loaded is None:
             raise Conflict("the key was deleted while it was being read")
-        step, head = self._step(loaded), loaded.state.head
+        draft, head = self._draft(loaded), loaded.state.head
         index, loaded.state.pages.lenient = head.index, True
         erasure = request if isinstance(request, Action) and request.kind == "erase" else None
-        if erasure and not await actions.is_judged(step, erasure):
+        if erasure and not await actions.is_judged(draft, erasure):
             waiting = head.damage.waiting if head.damage else 0
-            await decide(step, request)
+            await decide(draft, request)
             damage.note_erased(head, waiting)
             await self._repository.commit(loaded, index)
             if head.damage:
                 await self.mend(loaded, request, run)
             await run(loaded, Sweep(format=FORMAT, key=head.key))  # which deletes the rows
             return
-        keep = await damage.hold(step, error, request)
-        plan(step)
+        keep = await damage.hold(draft, error, request)
+        plan(draft)
         aside = [Write(ASIDE + padded(head.version), encode(request))] if keep else []
         await self._repository.commit(loaded, index, *aside)
         log.warning("%s is damaged: %s", head.key, error, extra={"action": "damaged"})
@@ -54,7 +54,7 @@ class Quarantine:
         if head.damage.page:
             state.pages.lenient = False
             await state.pages.read(*head.damage.page)
-            await damage.lift(self._step(loaded), request)
+            await damage.lift(self._draft(loaded), request)
         async for row in self._repository.set_aside(loaded):
             kept = decode_request(row.data)
             if due := damage.still_due(head, kept):
@@ -64,7 +64,7 @@ class Quarantine:
             await self._repository.commit(loaded, head.index, Write(row.name, None))
         damage.end(head)
 
-    def _step(self, loaded: Loaded) -> Step:
+    def _draft(self, loaded: Loaded) -> Draft:
         """One in which no rule runs."""
         environment = self._environment
         checkpoints = KeyCheckpoints(self._repository, loaded, contested=False)

@@ -158,7 +158,7 @@ class Repository:
             return row.etag if row and row.data == writes[0].data else ""
 
     async def make_room(self, loaded: Loaded) -> None:
-        """Commits that only move entries, to leave the next step's commit room for its own."""
+        """Commits that only move entries, to leave the next draft's commit room for its own."""
         state, head = loaded.state, loaded.state.head
         if head.format == 1 and head.erased:
             await erasure.finish_erasure_of_format_1(state)

@@ -82,7 +82,7 @@ def report(
     tally: Counter[str],
     logbook: Logbook,
 ) -> None:
-    """Tell of a step's outcomes, once they are committed. `tally` and `logbook` count them."""
+    """Tell of a draft's outcomes, once they are committed. `tally` and `logbook` count them."""
     counts: dict[str, int] = {}
     lag = None
     for transaction, outcome in outcomes:

@@ -18,7 +18,7 @@ import azure.functions as func
 from pydantic import BaseModel, RootModel
 
 from convoy import Backoff, Convoy, Reject
-from convoy.core.execution import step
+from convoy.core.execution import draft
 
 class Tree(BaseModel):
     amount: int
@@ -30,7 +30,7 @@ convoy = Convoy()
 async def post(posting: BODY, context):
     print("calling", context.transaction_id)
     if posting.get("slow"):
-        step.STEP_SECONDS = 0.3
+        draft.DRAFT_SECONDS = 0.3
         await asyncio.sleep(0.05)
     if posting.get("refused"):
         raise Reject("no such account")
@@ -136,9 +136,9 @@ def test_the_schema_needs_the_key_and_the_models_fields_but_no_op(convoy, body, 
 @pytest.mark.parametrize("served", [False, True])
 def test_a_run_sits_out_a_long_line_of_slow_calls(convoy, monkeypatch, served):
     """The line takes several times the run's patience, in this process or in another."""
-    monkeypatch.setattr("convoy.core.execution.step.STEP_SECONDS", 0.3)
+    monkeypatch.setattr("convoy.core.execution.draft.DRAFT_SECONDS", 0.3)
     monkeypatch.setattr(stalls, "PATIENCE_SECONDS", 1.5)
-    monkeypatch.setattr(stalls, "STEP_SECONDS", -30)  # cancels the allowance for a slow rule
+    monkeypatch.setattr(stalls, "DRAFT_SECONDS", -30)  # cancels the allowance for a slow rule
     write_app(convoy.folder)
     file = convoy.file(*postings(*[1] * 80, slow=True))
     with convoy.start("serve", "--port", "0") if served else nullcontext() as server:
@@ -155,7 +155,7 @@ def test_a_run_sits_out_a_long_line_of_slow_calls(convoy, monkeypatch, served):
 
 def test_a_run_sits_out_one_long_call_of_a_plain_function(convoy, monkeypatch):
     monkeypatch.setattr(stalls, "PATIENCE_SECONDS", 0.3)
-    monkeypatch.setattr(stalls, "STEP_SECONDS", -30)
+    monkeypatch.setattr(stalls, "DRAFT_SECONDS", -30)
     plain = "def post(posting, context):\n    import time; time.sleep(1.2)\n"
     write_app(convoy.folder, app=re.sub(r"async def post.*\n(    .*\n)+", plain, APP))
     result = convoy("run", convoy.file(*postings(1)), "--json")

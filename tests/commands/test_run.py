@@ -120,7 +120,7 @@ def test_trouble_is_reported_on_every_run_until_it_is_settled(convoy):
 def test_only_timers_that_a_key_waits_for_are_reported(convoy):
     create, add = ({**it, "sequence": n} for n, it in enumerate(order("A", 1), 1))
 
-    assert "1 timer set for later" in convoy("run", convoy.file(add)).out
+    assert "1 wake-up set for later" in convoy("run", convoy.file(add)).out
     assert "set for later" not in convoy("run", convoy.file(create)).out
 
 
@@ -167,7 +167,7 @@ def test_a_run_ends_although_a_key_polls_for_ever(convoy, monkeypatch):
 
 def test_a_run_sits_out_rounds_of_polls_that_each_outlast_its_patience(convoy, monkeypatch):
     monkeypatch.setattr(stalls, "PATIENCE_SECONDS", 0.5)
-    monkeypatch.setattr(stalls, "STEP_SECONDS", -30)  # cancels the allowance for a slow rule
+    monkeypatch.setattr(stalls, "DRAFT_SECONDS", -30)  # cancels the allowance for a slow rule
     convoy.enter_app(SLOW_SERVICE)
     file = convoy.file(*({"jobId": n, "op": "start"} for n in range(40)))
 

@@ -9,7 +9,7 @@ from functools import partial
 from unittest.mock import patch
 
 from convoy import Backoff
-from convoy.core.execution import step
+from convoy.core.execution import draft
 from convoy.core.storage import page_cache, tree
 from convoy.core.storage.records import Blocked, Judged, Moved, Polled
 from convoy.local.virtual_time import EPOCH
@@ -41,7 +41,7 @@ class Cramped(Simulation):
             patch.multiple(tree, PAGE_BYTES=page, FAN_OUT=3, _PAGES_PER_COMMIT=1 + seed % 5),
             patch.multiple(tree, _OVERFULL_ROOT=4 * page, _OVERFULL_PAGE=10 * page),
             patch.multiple(page_cache, LEAST_BYTES=page, MOST_BYTES=3 * page),
-            patch.object(step, "STEP_TRANSACTIONS", transactions),
+            patch.object(draft, "DRAFT_TRANSACTIONS", transactions),
         ):
             return super().run(seed)
 

@@ -8,10 +8,10 @@ from functools import partial
 import pytest
 
 from convoy.core.execution import handler_executor, journal, numbers
+from convoy.core.execution.draft import Draft
 from convoy.core.execution.effects import Effects
 from convoy.core.execution.environment import Environment
 from convoy.core.execution.scope import Scope
-from convoy.core.execution.step import Step
 from convoy.core.ordering import holds, retention, turns
 from convoy.core.outgoing import outbox
 from convoy.core.storage import erasure
@@ -54,10 +54,10 @@ def the_hold(monkeypatch):
     """What arrives goes ahead of what is parked, as with a bare session and a retry queue."""
     join = turns.join
 
-    async def jump_the_line(step, queued, parsed, fingerprint):
-        jumps = queued.transaction.sequence is None and step.state.waiting and step.may_run
-        if not jumps or await turns._judge(step, queued, parsed, fingerprint, held=False):
-            await join(step, queued, parsed, fingerprint)
+    async def jump_the_line(draft, queued, parsed, fingerprint):
+        jumps = queued.transaction.sequence is None and draft.state.waiting and draft.may_run
+        if not jumps or await turns._judge(draft, queued, parsed, fingerprint, held=False):
+            await join(draft, queued, parsed, fingerprint)
 
     monkeypatch.setattr(turns, "join", jump_the_line)
 
@@ -89,9 +89,9 @@ def the_monitor_batch(monkeypatch):
 def the_todo_for_a_hold(monkeypatch):
     raise_todo = holds.raise_todo
 
-    async def silently(step, **options):
-        await raise_todo(step, **options)
-        await step.state.close_todo("hold")
+    async def silently(draft, **options):
+        await raise_todo(draft, **options)
+        await draft.state.close_todo("hold")
 
     monkeypatch.setattr(holds, "raise_todo", silently)
 
@@ -121,10 +121,10 @@ def the_look_at_what_is_in_transit(monkeypatch):
 def the_fingerprints_that_retention_keeps(monkeypatch):
     apply = retention.apply
 
-    async def as_an_erasure(step):
-        erased, more = step.head.erased, await apply(step)
-        if step.head.erased != erased:
-            await erasure.drop_fingerprints(step.state)
+    async def as_an_erasure(draft):
+        erased, more = draft.head.erased, await apply(draft)
+        if draft.head.erased != erased:
+            await erasure.drop_fingerprints(draft.state)
         return more
 
     monkeypatch.setattr(retention, "apply", as_an_erasure)
@@ -154,7 +154,7 @@ def the_look_behind_old_dead_letters(monkeypatch):
 
 def the_commit_between_effects(monkeypatch):
     """Effects run many to a commit, as other rules do."""
-    monkeypatch.setattr(Step, "is_clean", property(lambda step: step.checkpoints.is_current))
+    monkeypatch.setattr(Draft, "is_clean", property(lambda draft: draft.checkpoints.is_current))
 
 
 def the_checkpoint_of_a_step(monkeypatch):
@@ -200,7 +200,7 @@ def the_storing_of_numbers(monkeypatch):
 
 
 def the_id_in_an_idempotency_key(monkeypatch):
-    monkeypatch.setattr(Effects, "idempotency_key", property(lambda it: str(it._step.head.key)))
+    monkeypatch.setattr(Effects, "idempotency_key", property(lambda it: str(it._draft.head.key)))
 
 
 @pytest.mark.parametrize(

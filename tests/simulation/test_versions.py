@@ -29,6 +29,6 @@ def test_a_handlers_effects_keep_that_order_too():
 
 
 def test_an_engine_that_lets_the_late_in_is_caught():
-    careless = patch.object(window, "lateness", lambda step, found: None)
+    careless = patch.object(window, "lateness", lambda draft, found: None)
     with careless, pytest.raises(SimulationFailed, match="came after"):
         versioned.check(range(60))

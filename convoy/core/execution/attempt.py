@@ -5,19 +5,19 @@ from collections.abc import Awaitable
 
 from convoy.core.errors import ConvoyError, Hopeless, NotYet, Reject, described
 from convoy.core.execution import versions
+from convoy.core.execution.draft import Draft
 from convoy.core.execution.effects import Effects, Unwind
 from convoy.core.execution.executor import ACCEPTED, POSTPONED, Verdict
 from convoy.core.execution.machine import Machine
-from convoy.core.execution.step import Step
 
 _BY_GRAVITY = ("rejected", "not_yet", "failed", "hopeless")
 
 
 async def attempt(
-    step: Step, machine: Machine, work: Awaitable[None], effects: Effects | None = None
+    draft: Draft, machine: Machine, work: Awaitable[None], effects: Effects | None = None
 ) -> Verdict:
-    state = step.state
-    step.runs += 1
+    state = draft.state
+    draft.runs += 1
     marked, raised = state.mark(), None
     try:
         with machine:
@@ -43,11 +43,11 @@ async def attempt(
         machine.take_back()
         if raised is None or postponed:
             return POSTPONED
-        verdict = _verdict_on(raised, step, machine)
+        verdict = _verdict_on(raised, draft, machine)
     if effects and (effects.wanted or effects.is_numbered or raised):
         effects.finish(verdict)
     if verdict.kind in ("accepted", "rejected"):
-        versions.stamp(step)
+        versions.stamp(draft)
         state.touch(machine.time)
     return verdict
 
@@ -58,23 +58,23 @@ def _is_being_cancelled() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-def _verdict_on(error: BaseException, step: Step, machine: Machine) -> Verdict:
+def _verdict_on(error: BaseException, draft: Draft, machine: Machine) -> Verdict:
     if isinstance(error, BaseExceptionGroup):  # as a `TaskGroup` raises
-        verdicts = [_verdict_on(each, step, machine) for each in error.exceptions]
+        verdicts = [_verdict_on(each, draft, machine) for each in error.exceptions]
         return max(
             verdicts, key=lambda it: (_BY_GRAVITY.index(it.kind), it.after or 0, not it.final)
         )
     text = str(error)
     if isinstance(error, TimeoutError) and machine.time_limit and machine.time_limit.expired:
-        text = f"timed out (rules have {step.workflow.rule_time_limit.total_seconds():g} s)"
+        text = f"timed out (rules have {draft.workflow.rule_time_limit.total_seconds():g} s)"
     elif not isinstance(error, ConvoyError) or not text:
         text = described(error)
-    reason = step.settings.fit_to_keep(text)
+    reason = draft.settings.fit_to_keep(text)
     match error:
         case Reject():
             return Verdict("rejected", reason, final=not error.todo)
         case NotYet():
-            return Verdict("not_yet", reason, after=error.seconds_from(step.clock()))
+            return Verdict("not_yet", reason, after=error.seconds_from(draft.clock()))
         case Hopeless():
             return Verdict("hopeless", reason)
     return Verdict("failed", reason)

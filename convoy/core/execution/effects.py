@@ -5,7 +5,7 @@ rules run many to a commit, on state that may be stale, and are run again if tha
 so, effects would be repeated by the hundred, and out of order. So each must pass a gate:
 
 - All before it is committed, and the key was read or committed by this very invocation. If not,
-  the rule is *unwound*: it is taken back, the step is committed without it, and it runs again as
+  the rule is *unwound*: it is taken back, the draft is committed without it, and it runs again as
   the first of the next. A crash can then repeat only the transaction that was in flight.
 - No other effect of the key is running, so the branches of a `gather` take turns. Those
   that a step asks for take turns within the step's own.
@@ -30,10 +30,10 @@ from msgspec.structs import replace
 from convoy.core import ids, jsontext
 from convoy.core.errors import ConvoyError, Hopeless, Misconfigured, Overruled
 from convoy.core.execution import journal, numbers
+from convoy.core.execution.draft import Draft
 from convoy.core.execution.environment import Effect, EffectKind
 from convoy.core.execution.executor import Verdict
 from convoy.core.execution.scope import Scope
-from convoy.core.execution.step import Step
 from convoy.core.http import HttpReply
 from convoy.core.keys import digest
 from convoy.core.storage.messages import Transaction
@@ -76,19 +76,19 @@ class Effects:
     _outermost: Scope | None = None
     _writing: "asyncio.Future[None] | None" = None
 
-    def __init__(self, step: Step, transaction: Transaction) -> None:
-        self._step = step
+    def __init__(self, draft: Draft, transaction: Transaction) -> None:
+        self._draft = draft
         self._transaction = transaction
-        self._may_act = step.is_clean
+        self._may_act = draft.is_clean
 
     @property
     def idempotency_key(self) -> str:
-        return _key_of(self._step.head.key.partition, ids.normal(self._transaction.id))
+        return _key_of(self._draft.head.key.partition, ids.normal(self._transaction.id))
 
     @property
     def number(self) -> int:
         self.is_numbered = True
-        return numbers.of(self._step.head, self._transaction.id)
+        return numbers.of(self._draft.head, self._transaction.id)
 
     @property
     def _scope(self) -> Scope:
@@ -117,11 +117,11 @@ class Effects:
         self, kind: EffectKind, name: str, key: str | None, work: Callable[[], Awaitable[_T]]
     ) -> Awaitable[_T]:
         """`key` is None for the transaction's own."""
-        step, id = self._step, self._transaction.id
-        if step.environment.perform is None:
+        draft, id = self._draft, self._transaction.id
+        if draft.environment.perform is None:
             return work()
-        effect = Effect(step.head.key, id, self.number, kind, name, key or self.idempotency_key)
-        return step.environment.perform(effect, work)
+        effect = Effect(draft.head.key, id, self.number, kind, name, key or self.idempotency_key)
+        return draft.environment.perform(effect, work)
 
     async def request(
         self, method: str, url: str, body: Any, own_key: str | None, send: Send
@@ -174,17 +174,17 @@ class Effects:
                 raise
 
     async def _result_of(self, name: str, function: Callable[[str], Any]) -> Any:
-        step = self._step
+        draft = self._draft
         assert self._journal is not None
         if not (earlier := self._journal.steps.get(name)) or not earlier.done:
             # A time-out can move an entity, and its op must then not be rejected quietly.
-            await self._note(name, StepRun(step.clock()), bool(step.workflow.lifecycles))
+            await self._note(name, StepRun(draft.clock()), bool(draft.workflow.lifecycles))
             returned = await self._run(name, function)
             try:
                 result = journal.pack(name, returned, self._journal)
             except Hopeless as error:
                 raise self._give_up(str(error)) from None
-            await self._note(name, StepRun(step.clock(), True, result), True)
+            await self._note(name, StepRun(draft.clock(), True, result), True)
         return journal.unpack(self._journal.steps[name].result)
 
     async def _run(self, name: str, function: Callable[[str], Any]) -> Any:
@@ -205,31 +205,31 @@ class Effects:
     # The gate
 
     async def _begin(self, scope: Scope | None) -> None:
-        step, self.wanted = self._step, True
+        draft, self.wanted = self._draft, True
         if self._writing:  # the rule has stopped waiting for a step whose result is on its way
             await asyncio.shield(self._writing)
         if self._closed or (scope and scope.is_ending):
             raise Misconfigured(_OUTLIVED)
-        if step.checkpoints.contested:
-            step.state.pages.failure = Overruled("another instance has been at the key")
+        if draft.checkpoints.contested:
+            draft.state.pages.failure = Overruled("another instance has been at the key")
         self.postponed = not self._may_act
-        if self.postponed or step.state.pages.failure or self.mistake:
+        if self.postponed or draft.state.pages.failure or self.mistake:
             if self._was_unwound:  # a loop with a bare `except` would never let its time run out
                 await asyncio.sleep(_PAUSE_SECONDS)
             self._was_unwound = True
             raise Unwind
         if not self._began:
-            self._journal = await journal.read(step.state, self._transaction.id)
+            self._journal = await journal.read(draft.state, self._transaction.id)
             self._was_stored = self._journal is not None
             if self._journal is None:
                 self._journal = Journal()
                 if self._may_be_overtaken_by_time():
                     await self._checkpoint()
-            self._began = step.had_effect = True
+            self._began = draft.had_effect = True
 
     def _may_be_overtaken_by_time(self) -> bool:
         """Whether a deadline could get it rejected after a crash, as if no effect had begun."""
-        reply, live = self._transaction.reply, self._step.head.live
+        reply, live = self._transaction.reply, self._draft.head.live
         if reply is not None and reply.receive_by is not None:
             return True
         return bool(live) and any(watch.batch or watch.due is not None for watch in live.values())
@@ -250,26 +250,26 @@ class Effects:
 
     async def _checkpoint(self) -> None:
         """The write is a task of its own. Cancelled halfway, it would leave the ETag unknown."""
-        step, id, written = self._step, self._transaction.id, self._journal
+        draft, id, written = self._draft, self._transaction.id, self._journal
         assert written is not None
 
         async def write(after: "asyncio.Future[None] | None") -> None:
             if after:
                 await after
             try:
-                await step.checkpoints.write(lambda stored: journal.write(stored, id, written))
+                await draft.checkpoints.write(lambda stored: journal.write(stored, id, written))
             except ConvoyError as error:
-                step.state.pages.failure = error
+                draft.state.pages.failure = error
 
         self._writing = asyncio.ensure_future(write(self._writing))
         await asyncio.shield(self._writing)
-        if step.state.pages.failure:
+        if draft.state.pages.failure:
             raise Unwind
 
     # Ending
 
     def _end(self, scope: Scope) -> Awaitable[None]:
-        return scope.end(self._step.workflow.rule_time_limit.total_seconds())
+        return scope.end(self._draft.workflow.rule_time_limit.total_seconds())
 
     async def wait_for_stragglers(self) -> None:
         if self._outermost:
@@ -280,7 +280,7 @@ class Effects:
 
     def finish(self, verdict: Verdict) -> None:
         """Put in the key what outlasts the attempt. Call it after any rolling back."""
-        state, id = self._step.state, self._transaction.id
+        state, id = self._draft.state, self._transaction.id
         # An attempt that crashed may have gone further than this one, and used the number.
         if self.is_numbered or self._began or verdict.kind == "rejected":
             numbers.give(state.head, id)

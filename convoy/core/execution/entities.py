@@ -1,4 +1,4 @@
-"""A key's entities while it is in memory. As a rule each is read once, and written once a step.
+"""A key's entities while it is in memory. As a rule each is read once, and written once a draft.
 
 Rules work on what is *lent* to them, and `save` raises if that cannot be stored.
 A plain change to a flat entity (see `define/flat.py`) cannot fail to be stored, so it waits for
@@ -16,7 +16,7 @@ from convoy.core.storage.messages import Reply
 from convoy.core.storage.records import Snapshot
 from convoy.core.storage.tree import Tree
 
-_MOST_KEPT = 16  # from one step to the next
+_MOST_KEPT = 16  # from one draft to the next
 
 
 class Kept(Struct, frozen=True):
@@ -66,7 +66,7 @@ class Entities:
             if flat is kept.flat:
                 return False
             if not kept.is_behind:
-                payloads.written += len(kept.snapshot.data)  # the step must leave room for it
+                payloads.written += len(kept.snapshot.data)  # the draft must leave room for it
             self._kept[name] = Kept(kept.snapshot, flat, True)
             return True
         data = round_trip.write(entity)
@@ -88,7 +88,7 @@ class Entities:
             self._kept.pop(name, None)
 
     def flush(self, payloads: Tree) -> None:
-        """The step's rules are done."""
+        """The draft's rules are done."""
         for name, kept in self._kept.items():
             if kept.flat and kept.is_behind:
                 data = Raw(round_trip.write(kept.flat.copy()))

@@ -1,4 +1,4 @@
-"""What a step asks of whatever runs users' code, and what it gets back."""
+"""What a draft asks of whatever runs users' code, and what it gets back."""
 
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Literal, Protocol
@@ -9,7 +9,7 @@ from convoy.core.define.workflow import Parsed
 from convoy.core.storage.messages import Transaction
 
 if TYPE_CHECKING:
-    from convoy.core.execution.step import Step
+    from convoy.core.execution.draft import Draft
 
 VerdictKind = Literal[
     "accepted",  # its rules ran to their end, and what they did stands
@@ -18,7 +18,7 @@ VerdictKind = Literal[
     "failed",  # a rule raised or ran out of time, and may do better another time
     "hopeless",  # a rule is wrong in a way that only other code can mend
     "malformed",  # no rule ran, as the transaction cannot be read as any op
-    "postponed",  # it has an effect, which must wait until this step is committed
+    "postponed",  # it has an effect, which must wait until this draft is committed
     "suspect",  # no rule ran, as it may be what killed the worker
 ]
 
@@ -41,12 +41,12 @@ POSTPONED = Verdict("postponed")
 
 
 class Executor(Protocol):
-    """Runs a step's rules. Unless they are accepted, it leaves the key's state as it was."""
+    """Runs a draft's rules. Unless they are accepted, it leaves the key's state as it was."""
 
     def apply(
-        self, step: "Step", transaction: Transaction, parsed: Parsed, *, held: bool
+        self, draft: "Draft", transaction: Transaction, parsed: Parsed, *, held: bool
     ) -> Awaitable[Verdict]:
         """Run a well-formed transaction. `held` says whether others wait behind it."""
 
-    async def run_due(self, step: "Step", *, batch: bool = False, thorough: bool = False) -> None:
+    async def run_due(self, draft: "Draft", *, batch: bool = False, thorough: bool = False) -> None:
         """Run the monitor rules that are due. `batch` adds untimed ones, and `thorough` all."""

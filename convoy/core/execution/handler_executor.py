@@ -10,42 +10,42 @@ from convoy.core.define.workflow import Parsed
 from convoy.core.errors import Hopeless
 from convoy.core.execution.attempt import attempt
 from convoy.core.execution.context import Context
+from convoy.core.execution.draft import Draft
 from convoy.core.execution.effects import Effects
 from convoy.core.execution.executor import Verdict
 from convoy.core.execution.machine import Machine
-from convoy.core.execution.step import Step
 from convoy.core.storage.messages import Transaction
 
 
 class HandlerExecutor:
     def apply(
-        self, step: Step, transaction: Transaction, parsed: Parsed, *, held: bool
+        self, draft: Draft, transaction: Transaction, parsed: Parsed, *, held: bool
     ) -> Awaitable[Verdict]:
-        machine, effects = Machine(step, transaction), Effects(step, transaction)
-        context = Context(machine, step.environment, held, effects)
-        return attempt(step, machine, _call(step, machine, effects, parsed, context), effects)
+        machine, effects = Machine(draft, transaction), Effects(draft, transaction)
+        context = Context(machine, draft.environment, held, effects)
+        return attempt(draft, machine, _call(draft, machine, effects, parsed, context), effects)
 
-    async def run_due(self, step: Step, *, batch: bool = False, thorough: bool = False) -> None:
+    async def run_due(self, draft: Draft, *, batch: bool = False, thorough: bool = False) -> None:
         """A handler has no monitor rules."""
 
 
 async def _call(
-    step: Step, machine: Machine, effects: Effects, parsed: Parsed, context: Context
+    draft: Draft, machine: Machine, effects: Effects, parsed: Parsed, context: Context
 ) -> None:
-    handler = step.workflow
+    handler = draft.workflow
     assert isinstance(handler, Handler) and parsed.definition is not None
     call = partial(parsed.definition.rule, parsed.op, context)
     await effects.open_call()
     if handler.is_async:
         result = await machine.in_time(effects.perform("call", handler.name, None, call))
     else:
-        in_thread = partial(_in_thread, step, machine, call)
+        in_thread = partial(_in_thread, draft, machine, call)
         result = await effects.perform("call", handler.name, None, in_thread)
     if result is not None and isinstance(result, Generator | AsyncGenerator):
         raise Hopeless("the handler is a generator, so its body did not run; remove its `yield`")
 
 
-async def _in_thread(step: Step, machine: Machine, call: Callable[[], Any]) -> Any:
+async def _in_thread(draft: Draft, machine: Machine, call: Callable[[], Any]) -> Any:
     """A thread cannot be cancelled, so it has no time limit, and keeps its key meanwhile."""
-    result = await step.environment.in_thread(step.head.key, call)
+    result = await draft.environment.in_thread(draft.head.key, call)
     return await machine.in_time(result) if isawaitable(result) else result

@@ -6,35 +6,35 @@ from convoy.core.errors import Reject
 from convoy.core.execution import journal, monitoring
 from convoy.core.execution.attempt import attempt
 from convoy.core.execution.context import Context
+from convoy.core.execution.draft import Draft
 from convoy.core.execution.effects import Effects
 from convoy.core.execution.executor import Verdict
 from convoy.core.execution.machine import Machine
-from convoy.core.execution.step import Step
 from convoy.core.storage.messages import Transaction
 
 
 class LifecycleExecutor:
     async def apply(
-        self, step: Step, transaction: Transaction, parsed: Parsed, *, held: bool
+        self, draft: Draft, transaction: Transaction, parsed: Parsed, *, held: bool
     ) -> Verdict:
-        machine, effects = Machine(step, transaction), Effects(step, transaction)
-        context = Context(machine, step.environment, held, effects)
-        verdict = await attempt(step, machine, _apply(step, machine, context, parsed), effects)
-        effectful = step.environment.effectful
+        machine, effects = Machine(draft, transaction), Effects(draft, transaction)
+        context = Context(machine, draft.environment, held, effects)
+        verdict = await attempt(draft, machine, _apply(draft, machine, context, parsed), effects)
+        effectful = draft.environment.effectful
         if effects.wanted or effectful:
             (effectful.add if effects.wanted else effectful.discard)(transaction.op)
         if machine.refused and (
-            doubt := await journal.doubt(step.state, transaction.id, verdict.reason)
+            doubt := await journal.doubt(draft.state, transaction.id, verdict.reason)
         ):
-            return Verdict("hopeless", step.settings.fit_to_keep(doubt))
+            return Verdict("hopeless", draft.settings.fit_to_keep(doubt))
         return verdict
 
-    async def run_due(self, step: Step, *, batch: bool = False, thorough: bool = False) -> None:
-        await monitoring.run_due(step, batch=batch, thorough=thorough)
+    async def run_due(self, draft: Draft, *, batch: bool = False, thorough: bool = False) -> None:
+        await monitoring.run_due(draft, batch=batch, thorough=thorough)
 
 
-async def _apply(step: Step, machine: Machine, context: Context, parsed: Parsed) -> None:
-    main, id, definition = step.workflow.main, step.head.key.id, parsed.definition
+async def _apply(draft: Draft, machine: Machine, context: Context, parsed: Parsed) -> None:
+    main, id, definition = draft.workflow.main, draft.head.key.id, parsed.definition
     assert definition is not None
     found = await machine.load(main, id)
     if (found.state if found else NEW) not in definition.when:

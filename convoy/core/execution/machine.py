@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from convoy.core import ids, jsontext
 from convoy.core.define.lifecycle import STOP, Entity, Lifecycle, Rule, State
 from convoy.core.errors import Hopeless, Misconfigured, TooLarge
+from convoy.core.execution.draft import Draft
 from convoy.core.execution.effects import within_rule
 from convoy.core.execution.entities import Kept
-from convoy.core.execution.step import Step
 from convoy.core.execution.time_limit import TimeLimit
 from convoy.core.storage import entries
 from convoy.core.storage.entries import Cause
@@ -59,16 +59,16 @@ class Machine:
     _moves: tuple[Entity, ...] = ()
     _calls: dict[Any, str] | None = None
 
-    def __init__(self, step: Step, transaction: Transaction | None = None) -> None:
-        self.time = step.clock()
+    def __init__(self, draft: Draft, transaction: Transaction | None = None) -> None:
+        self.time = draft.clock()
         self.transaction = transaction
         self.loaded: dict[str, tuple[Entity, Kept | None]] = {}
         self.saved: list[str] = []
-        self.state = step.state
-        self.lifecycles = step.workflow.by_entity
-        self._entities = step.entities
-        self._workflow = step.workflow
-        self._written = step.state.payloads.written
+        self.state = draft.state
+        self.lifecycles = draft.workflow.by_entity
+        self._entities = draft.entities
+        self._workflow = draft.workflow
+        self._written = draft.state.payloads.written
         self._thread = get_ident()
         if transaction and transaction.reply and transaction.reply.response_queue:
             self.sender = transaction.reply

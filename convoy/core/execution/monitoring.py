@@ -9,9 +9,9 @@ from convoy.core.errors import SteppedBack
 from convoy.core.execution import retries
 from convoy.core.execution.attempt import attempt
 from convoy.core.execution.context import Context
+from convoy.core.execution.draft import Draft
 from convoy.core.execution.executor import Verdict
 from convoy.core.execution.machine import Machine
-from convoy.core.execution.step import Step
 from convoy.core.http import Http, HttpReply
 from convoy.core.storage.entries import Cause, history, kind_and_id
 from convoy.core.storage.records import HELD, Polled, Watch
@@ -21,44 +21,44 @@ _RERUN = Backoff()
 _WORKER_STOPPED = Verdict("failed", "the worker stopped while they ran")
 
 
-async def run_due(step: Step, *, batch: bool, thorough: bool) -> None:
+async def run_due(draft: Draft, *, batch: bool, thorough: bool) -> None:
     """Rules here may call the outside, so each sees only what is committed of its entity.
 
     A `thorough` pass also asks entities that seem to need nothing, as their rules may be new.
     """
-    if step.suspended:
+    if draft.suspended:
         return
-    now, committed = step.clock(), step.head.live
+    now, committed = draft.clock(), draft.head.live
     touched: set[str] = set()
     for name, watch in committed.items():
         due = watch.due is not None and watch.due <= now
         swept = watch.poll_at is None and (thorough or (batch and watch.batch))
         if not due and not swept:
-            await _raise_todo_if_due(step, name)
-        elif name in touched or not step.has_room:
-            if not due and (later := step.head.live.get(name)):
-                step.state.set_watch(name, replace(later, poll_at=now))
-        elif step.suspect:
-            await _retry_later(step, name, watch, _WORKER_STOPPED)
+            await _raise_todo_if_due(draft, name)
+        elif name in touched or not draft.has_room:
+            if not due and (later := draft.head.live.get(name)):
+                draft.state.set_watch(name, replace(later, poll_at=now))
+        elif draft.suspect:
+            await _retry_later(draft, name, watch, _WORKER_STOPPED)
         else:
-            machine = Machine(step)
-            verdict = await attempt(step, machine, _run(step, machine, name, watch))
+            machine = Machine(draft)
+            verdict = await attempt(draft, machine, _run(draft, machine, name, watch))
             if verdict.kind == "accepted":
                 touched.update(machine.saved)
             else:
-                await _retry_later(step, name, watch, verdict)
+                await _retry_later(draft, name, watch, verdict)
 
 
-def prompt_all(step: Step) -> None:
+def prompt_all(draft: Draft) -> None:
     """Have the monitor rules that wait for each batch run just after this commit."""
-    for name, watch in step.head.live.items():
+    for name, watch in draft.head.live.items():
         if watch.batch and not watch.timed:
-            step.state.set_watch(name, replace(watch, poll_at=step.clock()))
+            draft.state.set_watch(name, replace(watch, poll_at=draft.clock()))
 
 
-async def _run(step: Step, machine: Machine, name: str, watch: Watch) -> None:
+async def _run(draft: Draft, machine: Machine, name: str, watch: Watch) -> None:
     kind, id = kind_and_id(name)
-    entity = await machine.load(step.workflow.by_kind[kind], id)
+    entity = await machine.load(draft.workflow.by_kind[kind], id)
     assert entity is not None
     if watch.poll_at is not None and watch.poll_at <= machine.time:
         polling, polls = machine.state_of(entity).polling, watch.polls + 1
@@ -66,20 +66,20 @@ async def _run(step: Step, machine: Machine, name: str, watch: Watch) -> None:
         delay = polling.delay(polls) if polling and polls <= polling.attempts else None
         watch = replace(watch, polls=polls, poll_at=delay and machine.time + delay)
         if not watch.snoozes:  # or the history has this poll already
-            step.state.record(Polled(machine.time, kind, id))
-        step.polls += 1
+            draft.state.record(Polled(machine.time, kind, id))
+        draft.polls += 1
     untroubled = replace(watch, failures=0, snoozes=0, timed=False, todo_at=None, entry=None)
-    step.state.set_watch(name, untroubled)
-    await step.state.close_todo(Cause.monitor(name))
-    http = _Observed(step.environment.http)
-    environment = step.environment._replace(http=http)
-    await machine.monitor(entity, Context(machine, environment, step.state.count(HELD) > 0))
+    draft.state.set_watch(name, untroubled)
+    await draft.state.close_todo(Cause.monitor(name))
+    http = _Observed(draft.environment.http)
+    environment = draft.environment._replace(http=http)
+    await machine.monitor(entity, Context(machine, environment, draft.state.count(HELD) > 0))
     if (after := machine.watch(entity)) and not machine.has_moved(entity):
         if http.stepped_back and after.poll_at is None:
             # The rules caught it. Each batch comes in the same order, and might never let them in.
             snoozes = watch.snoozes + 1
-            after = replace(after, poll_at=retries.after_not_yet(step, snoozes), snoozes=snoozes)
-        step.state.set_watch(name, _paced(after, machine.time))
+            after = replace(after, poll_at=retries.after_not_yet(draft, snoozes), snoozes=snoozes)
+        draft.state.set_watch(name, _paced(after, machine.time))
 
 
 class _Observed:
@@ -116,48 +116,48 @@ def _paced(watch: Watch, now: float) -> Watch:
     return replace(watch, poll_at=poll_at, deadline=deadline)
 
 
-async def _retry_later(step: Step, name: str, watch: Watch, verdict: Verdict) -> None:
+async def _retry_later(draft: Draft, name: str, watch: Watch, verdict: Verdict) -> None:
     """This spends no poll. Once failures have used up the retries, each monitor batch tries again.
 
     A "not yet" is no failure. It can go on without end, so the history has it only when it is news.
     """
-    now, failures, snoozes = step.clock(), watch.failures, watch.snoozes
+    now, failures, snoozes = draft.clock(), watch.failures, watch.snoozes
     if waiting := verdict.kind == "not_yet":
         snoozes += 1
-        poll_at: float | None = retries.after_not_yet(step, snoozes, verdict.after)
-        news = verdict.reason != await _last_reason(step, watch)
+        poll_at: float | None = retries.after_not_yet(draft, snoozes, verdict.after)
+        news = verdict.reason != await _last_reason(draft, watch)
     else:
         failures += 1
-        news = failures <= step.workflow.retry.attempts
-        poll_at = retries.after_failure(step, failures) if news else None
+        news = failures <= draft.workflow.retry.attempts
+        poll_at = retries.after_failure(draft, failures) if news else None
     polled = Polled(now, *kind_and_id(name), verdict.reason, waiting)
-    entry = step.state.record(polled) if news else watch.entry
-    todo_at = watch.todo_at if watch.entry else now + step.workflow.todo_after.total_seconds()
+    entry = draft.state.record(polled) if news else watch.entry
+    todo_at = watch.todo_at if watch.entry else now + draft.workflow.todo_after.total_seconds()
     deadline = watch.deadline if watch.deadline and watch.deadline > now else None
     watch = Watch(
         poll_at, watch.polls, deadline, failures, batch=watch.batch or not waiting,
         snoozes=snoozes, timed=bool(verdict.after), todo_at=todo_at, entry=entry,
     )  # fmt: skip
-    step.state.set_watch(name, watch)
+    draft.state.set_watch(name, watch)
     if poll_at is None or todo_at is None or todo_at <= now:
-        await _raise_todo(step, name, verdict.reason)
+        await _raise_todo(draft, name, verdict.reason)
 
 
-async def _raise_todo_if_due(step: Step, name: str) -> None:
+async def _raise_todo_if_due(draft: Draft, name: str) -> None:
     """It does not wait for the next try, which may be a day away."""
-    watch = step.head.live.get(name)
-    if watch and watch.todo_at is not None and watch.todo_at <= step.clock() and step.has_room:
-        await _raise_todo(step, name, await _last_reason(step, watch) or "see the history")
+    watch = draft.head.live.get(name)
+    if watch and watch.todo_at is not None and watch.todo_at <= draft.clock() and draft.has_room:
+        await _raise_todo(draft, name, await _last_reason(draft, watch) or "see the history")
 
 
-async def _raise_todo(step: Step, name: str, reason: str) -> None:
-    watch, (kind, id) = step.head.live[name], kind_and_id(name)
+async def _raise_todo(draft: Draft, name: str, reason: str) -> None:
+    watch, (kind, id) = draft.head.live[name], kind_and_id(name)
     trouble = "keep failing" if watch.failures else "keep having to wait"
     text = f"The monitor rules of {kind} {id!r} {trouble}: {reason}"
-    await step.todo(Cause.monitor(name), "monitor_failed", text)
-    step.state.set_watch(name, replace(watch, todo_at=None))
+    await draft.todo(Cause.monitor(name), "monitor_failed", text)
+    draft.state.set_watch(name, replace(watch, todo_at=None))
 
 
-async def _last_reason(step: Step, watch: Watch) -> str | None:
-    entry = await step.state.entry(history(watch.entry)) if watch.entry else None
+async def _last_reason(draft: Draft, watch: Watch) -> str | None:
+    entry = await draft.state.entry(history(watch.entry)) if watch.entry else None
     return entry.error if isinstance(entry, Polled) else None

@@ -1,24 +1,24 @@
 """When rules that did not get through are next run. Transactions and monitor runs share this."""
 
 from convoy.core import jitter
-from convoy.core.execution.step import Step
+from convoy.core.execution.draft import Draft
 
 
-def after_failure(step: Step, failures: int) -> float:
+def after_failure(draft: Draft, failures: int) -> float:
     """Jitter ends when the delays stop growing.
 
     The keys are well apart by then, and more of it would shorten the outage that they ride out.
     """
-    retry = step.workflow.retry
+    retry = draft.workflow.retry
     delay = retry.delay(failures)
     if failures == 1 or delay > retry.delay(failures - 1):
-        delay = jitter.shorten(delay, step.head.key, failures)
-    return step.clock() + delay
+        delay = jitter.shorten(delay, draft.head.key, failures)
+    return draft.clock() + delay
 
 
-def after_not_yet(step: Step, snoozes: int, asked: float | None = None) -> float:
+def after_not_yet(draft: Draft, snoozes: int, asked: float | None = None) -> float:
     """Always with jitter, so that a key does not compete with the same keys at every try."""
-    key = step.head.key
+    key = draft.head.key
     if asked:
-        return step.clock() + jitter.lengthen(asked, key, snoozes)
-    return step.clock() + jitter.shorten(step.workflow.retry.delay(snoozes), key, snoozes)
+        return draft.clock() + jitter.lengthen(asked, key, snoozes)
+    return draft.clock() + jitter.shorten(draft.workflow.retry.delay(snoozes), key, snoozes)

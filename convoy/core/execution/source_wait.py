@@ -5,7 +5,7 @@ backlog on the ledger, and would lose. This rule asks the forwarders how far the
 does (see `ordering/window.py`), and stops the rules after it until they have passed the time.
 
 What they have sent may still be in the key's session. So the act itself belongs in a `deferred`
-state after this one, whose alarm joins that session at its tail.
+state after this one, whose wake-up joins that session at its tail.
 """
 
 from collections.abc import Callable

@@ -13,7 +13,7 @@ message off the broker at once, and keeps the order in the key. A transaction go
 are how producers and operators step in. `damage` stops all of it for a key that has lost a page.
 `window` orders the line by a field instead, with `ranked` and `rewinds`.
 
-Three things are true after every step: an id has had at most one turn that took effect; a key is
+Three things are true after every draft: an id has had at most one turn that took effect; a key is
 held only for the transaction at the front of its line; and whatever has left the line is in the
 history.
 """

@@ -19,7 +19,7 @@ from convoy.core import ids
 from convoy.core.define.workflow import Parsed
 from convoy.core.errors import NewerFormat
 from convoy.core.execution import journal
-from convoy.core.execution.step import Resume, Step
+from convoy.core.execution.draft import Draft, Resume
 from convoy.core.ordering import corrections, line, ranked, sequence, settlement, turns, window
 from convoy.core.outgoing import sends
 from convoy.core.storage import entries, positions
@@ -38,70 +38,70 @@ _DROPPED = (
 )
 
 
-async def receive(step: Step, pack: Pack) -> Pack | None:
+async def receive(draft: Draft, pack: Pack) -> Pack | None:
     """Admit as much of a pack as one commit can hold, and return the rest."""
-    if step.workflow.order:
-        return await _receive_ranked(step, pack)
-    if pack.in_turn and not await _is_overtaken(step, pack):
+    if draft.workflow.order:
+        return await _receive_ranked(draft, pack)
+    if pack.in_turn and not await _is_overtaken(draft, pack):
         pack = replace(pack, recovered=False, in_turn=False)
     late = pack.recovered or pack.corrected
-    former_place = await line.former_place(step, pack.transactions[0]) if late else None
-    news = await _read_ahead(step, pack.transactions)
+    former_place = await line.former_place(draft, pack.transactions[0]) if late else None
+    news = await _read_ahead(draft, pack.transactions)
     for index, transaction in enumerate(pack.transactions):
         # An effect must wait for a commit. Staying in its message is as durable as joining the
         # line, and saves the writes.
-        waits = step.environment.expects_effect(transaction) and not step.is_clean
-        if (waits and HELD not in step.head.subqueues and step.may_run) or step.is_full:
+        waits = draft.environment.expects_effect(transaction) and not draft.is_clean
+        if (waits and HELD not in draft.head.subqueues and draft.may_run) or draft.is_full:
             return replace(pack, transactions=pack.transactions[index:])
         if late and index and transaction.source != pack.transactions[index - 1].source:
-            former_place = await line.former_place(step, transaction)  # senders share packs
-        await _admit(step, transaction, former_place, pack.recovered, news.get(index))
+            former_place = await line.former_place(draft, transaction)  # senders share packs
+        await _admit(draft, transaction, former_place, pack.recovered, news.get(index))
         if former_place and transaction.sequence:  # what has no number follows it
             former_place = max(former_place, positions.of_number(transaction.sequence))
     return None
 
 
-async def _read_ahead(step: Step, transactions: list[Transaction]) -> dict[int, Parsed]:
+async def _read_ahead(draft: Draft, transactions: list[Transaction]) -> dict[int, Parsed]:
     """Their contents by position, if all their ids are new, as is usual.
 
     One job is done faster for a whole pack than in turn with the others, as its code stays in the
-    processor's caches. Effects end a step early, so with those it would be done in vain.
+    processor's caches. Effects end a draft early, so with those it would be done in vain.
     """
-    if len(transactions) < 2 or step.environment.effectful or not step.workflow.lifecycles:
+    if len(transactions) < 2 or draft.environment.effectful or not draft.workflow.lifecycles:
         return {}
-    if any(map(_alias, transactions)) or not await step.state.are_new([*map(_id, transactions)]):
+    if any(map(_alias, transactions)) or not await draft.state.are_new([*map(_id, transactions)]):
         return {}
-    return dict(enumerate(map(step.workflow.parse, transactions)))
+    return dict(enumerate(map(draft.workflow.parse, transactions)))
 
 
-async def _receive_ranked(step: Step, pack: Pack) -> Pack | None:
+async def _receive_ranked(draft: Draft, pack: Pack) -> Pack | None:
     """Each goes where its rank puts it, so even a recovered one needs no `former_place`."""
     for index, transaction in enumerate(pack.transactions):
-        if step.is_full:
-            step.resume = Resume()  # no turns, until the rest has joined
+        if draft.is_full:
+            draft.resume = Resume()  # no turns, until the rest has joined
             return replace(pack, transactions=pack.transactions[index:])
-        transaction = window.unnumbered(step, transaction)
-        is_timely = pack.in_turn and not window.lateness(step, window.rank(step, transaction))
+        transaction = window.unnumbered(draft, transaction)
+        is_timely = pack.in_turn and not window.lateness(draft, window.rank(draft, transaction))
         recovered = pack.recovered and not is_timely
-        await _admit(step, transaction, None, recovered, by_rank=transaction.sequence is None)
+        await _admit(draft, transaction, None, recovered, by_rank=transaction.sequence is None)
     return None
 
 
-async def _is_overtaken(step: Step, pack: Pack) -> bool:
+async def _is_overtaken(draft: Draft, pack: Pack) -> bool:
     """Whether a later transaction got here first. One that was rejected, or waits, counts too."""
     if all(it.sequence is not None for it in pack.transactions):  # a number keeps its turn
         return False
-    head, last = step.head, pack.transactions[-1]
+    head, last = draft.head, pack.transactions[-1]
     if settlement.out_of_turn(head, last).overtaken or settlement.was_refused_after(head, last):
         return True
-    async for _, waiting in step.state.queued(HELD):
+    async for _, waiting in draft.state.queued(HELD):
         if waiting.transaction.came_after(last):
             return True
     return False
 
 
 async def _admit(
-    step: Step,
+    draft: Draft,
     transaction: Transaction,
     former_place: str | None,
     recovered: bool,
@@ -110,178 +110,180 @@ async def _admit(
     by_rank: bool = False,
 ) -> None:
     """`news` is its content, if its id is known to be new."""
-    state = step.state
+    state = draft.state
     seen = None if news else await state.seen_transaction(transaction.id)
-    if not seen and transaction.alias and (seen := await _seen_as_alias(step, transaction)):
+    if not seen and transaction.alias and (seen := await _seen_as_alias(draft, transaction)):
         transaction = replace(transaction, id=transaction.alias)
-    if step.head.erased and (origin := transaction.origin):
-        if seen or origin.key == step.head.key:  # the erasure has cancelled those to itself
-            step.outcomes.append((transaction, "duplicate" if seen else "dropped"))
+    if draft.head.erased and (origin := transaction.origin):
+        if seen or origin.key == draft.head.key:  # the erasure has cancelled those to itself
+            draft.outcomes.append((transaction, "duplicate" if seen else "dropped"))
             return
-    elif step.head.erased and _is_forgotten(step, transaction, seen):
-        step.outcomes.append((transaction, "dropped"))
-        todo = Todo("dropped", step.workflow.role, _DROPPED, step.clock(), closable=True)
+    elif draft.head.erased and _is_forgotten(draft, transaction, seen):
+        draft.outcomes.append((transaction, "dropped"))
+        todo = Todo("dropped", draft.workflow.role, _DROPPED, draft.clock(), closable=True)
         await state.open_todo(Cause.DROPPED, todo)
         return
 
-    parsed = news or step.workflow.parse(transaction)
+    parsed = news or draft.workflow.parse(transaction)
     numbered = transaction.sequence is not None and await sequence.is_free(
         state, transaction.sequence
     )
     resent = False
-    if seen and await _repeats(step, transaction, seen, parsed):
-        if not (resent := await _may_be_another(step, transaction, seen)):
-            step.outcomes.append((transaction, "duplicate"))
+    if seen and await _repeats(draft, transaction, seen, parsed):
+        if not (resent := await _may_be_another(draft, transaction, seen)):
+            draft.outcomes.append((transaction, "duplicate"))
             if numbered:
-                await _take_number(step, transaction, seen, parsed)
+                await _take_number(draft, transaction, seen, parsed)
             return
-    elif seen and parsed.flaw and step.outdated:
+    elif seen and parsed.flaw and draft.outdated:
         raise NewerFormat("only a newer version can tell a repeat from a conflict here")
 
     if transaction.reply or transaction.op == TEST_OP:
-        await step.replies.arrived(transaction, step.clock())
+        await draft.replies.arrived(transaction, draft.clock())
     fingerprint = None if seen else parsed.fingerprint
     if transaction.op == TEST_OP and not seen:
-        await settlement.settle(step, Queued(transaction), "tested", fingerprint)
+        await settlement.settle(draft, Queued(transaction), "tested", fingerprint)
         return
 
-    step.head.transactions += 1
+    draft.head.transactions += 1
     refusal = None
     if resent:
-        note_message(step, transaction)
+        note_message(draft, transaction)
         refusal = _RESENT
     elif seen:
-        if position := await _position_to_correct(step, seen):
-            await corrections.replace_waiting(step, position, transaction, "its producer")
-            await turns.release(step)
+        if position := await _position_to_correct(draft, seen):
+            await corrections.replace_waiting(draft, position, transaction, "its producer")
+            await turns.release(draft)
             return
         state.note_content(transaction.id, parsed.fingerprint)
         transaction = sends.without_bounce(transaction)
         refusal = f"its id {transaction.id!r} was already used with other content"
-    elif step.head.erased:
+    elif draft.head.erased:
         refusal = "the key was erased"
     elif transaction.sequence is not None and not numbered:
         refusal = f"sequence {transaction.sequence} was already used, or given up on"
         # It was dead-lettered in flight, and an operator then skipped its turn unawares.
         if doubt := await journal.doubt(state, transaction.id, refusal):
-            refusal = step.settings.fit_to_keep(doubt)
+            refusal = draft.settings.fit_to_keep(doubt)
 
     if refusal and not numbered:
-        await settlement.settle(step, Queued(transaction), "rejected", fingerprint, refusal)
+        await settlement.settle(draft, Queued(transaction), "rejected", fingerprint, refusal)
     elif former_place and not refusal:
-        await _put_back(step, transaction, parsed, former_place, recovered)
+        await _put_back(draft, transaction, parsed, former_place, recovered)
     elif by_rank:
-        await ranked.join(step, transaction, parsed.fingerprint, recovered)
+        await ranked.join(draft, transaction, parsed.fingerprint, recovered)
     else:
-        await turns.join(step, Queued(transaction, refusal), parsed, fingerprint)
+        await turns.join(draft, Queued(transaction, refusal), parsed, fingerprint)
 
 
-async def _seen_as_alias(step: Step, transaction: Transaction) -> Seen | None:
+async def _seen_as_alias(draft: Draft, transaction: Transaction) -> Seen | None:
     """An envelope may share its id with an unrelated transaction, which is then no earlier line."""
     alias = transaction.alias or ""
-    seen = await step.state.seen_transaction(alias)
+    seen = await draft.state.seen_transaction(alias)
     if seen is None or not seen.fingerprint or ids.is_from_content(alias):
         return seen
-    first, parsed = await _first(step, seen), step.workflow.parse(transaction)
+    first, parsed = await _first(draft, seen), draft.workflow.parse(transaction)
     was_a_line = first is not None and first.alias is not None
-    is_same = was_a_line or await _repeats(step, replace(transaction, id=alias), seen, parsed)
+    is_same = was_a_line or await _repeats(draft, replace(transaction, id=alias), seen, parsed)
     return seen if is_same else None
 
 
-def _is_forgotten(step: Step, transaction: Transaction, seen: Seen | None) -> bool:
+def _is_forgotten(draft: Draft, transaction: Transaction, seen: Seen | None) -> bool:
     if seen:
         return not seen.fingerprint
-    return step.head.forgot_derived_ids and (
+    return draft.head.forgot_derived_ids and (
         transaction.derived or ids.is_from_file(transaction.id)
     )
 
 
-async def _repeats(step: Step, transaction: Transaction, seen: Seen, parsed: Parsed) -> bool:
-    if step.head.window and await _brings_rank(step, transaction, seen):
+async def _repeats(draft: Draft, transaction: Transaction, seen: Seen, parsed: Parsed) -> bool:
+    if draft.head.window and await _brings_rank(draft, transaction, seen):
         return False
     fingerprint = parsed.fingerprint
-    if fingerprint == seen.fingerprint or await step.state.has_content(transaction.id, fingerprint):
+    if fingerprint == seen.fingerprint or await draft.state.has_content(
+        transaction.id, fingerprint
+    ):
         return True
     # Equal content can have two fingerprints: under two versions of a workflow, or if one of its
     # validators draws on the time or on chance.
-    first = await _first(step, seen)
+    first = await _first(draft, seen)
     if first is None:
         return False
     same_text = first.fields == transaction.fields and first.flaw in (None, transaction.flaw)
-    return same_text or step.workflow.parse(first).fingerprint == fingerprint
+    return same_text or draft.workflow.parse(first).fingerprint == fingerprint
 
 
-async def _brings_rank(step: Step, transaction: Transaction, seen: Seen) -> bool:
+async def _brings_rank(draft: Draft, transaction: Transaction, seen: Seen) -> bool:
     """An op need not declare the field of `order_by`, so a correction may have the same content."""
-    position, waiting = await _waiting(step, seen)
-    if waiting is None or not window.flaw(step, position, waiting):
+    position, waiting = await _waiting(draft, seen)
+    if waiting is None or not window.flaw(draft, position, waiting):
         return False
-    return not isinstance(window.rank(step, transaction), str)
+    return not isinstance(window.rank(draft, transaction), str)
 
 
-async def _may_be_another(step: Step, transaction: Transaction, seen: Seen) -> bool:
+async def _may_be_another(draft: Draft, transaction: Transaction, seen: Seen) -> bool:
     """Whether a repeat with no id or number came in a message of its own, and not redelivered.
 
     Its producer either sent one transaction twice, or gave two equal ones one MessageId.
     """
     if not transaction.derived or transaction.sequence is not None or transaction.op == TEST_OP:
         return False
-    first = await _first(step, seen)
-    if (first is None and step.head.erased) or (first and first.place == transaction.place):
+    first = await _first(draft, seen)
+    if (first is None and draft.head.erased) or (first and first.place == transaction.place):
         return False
-    return not await step.state.has_content(transaction.id, _message_mark(transaction))
+    return not await draft.state.has_content(transaction.id, _message_mark(transaction))
 
 
-def note_message(step: Step, transaction: Transaction) -> None:
+def note_message(draft: Draft, transaction: Transaction) -> None:
     """Remember the message of one with no id, so as to know that message if it is redelivered."""
     if transaction.derived:
-        step.state.note_content(transaction.id, _message_mark(transaction))
+        draft.state.note_content(transaction.id, _message_mark(transaction))
 
 
 def _message_mark(transaction: Transaction) -> str:
     return f"@{transaction.place[0]}"
 
 
-async def _take_number(step: Step, repeat: Transaction, seen: Seen, parsed: Parsed) -> None:
+async def _take_number(draft: Draft, repeat: Transaction, seen: Seen, parsed: Parsed) -> None:
     """For a repeat under a new number: move a waiting original down to it, or else spend it."""
     assert repeat.sequence is not None
-    position, waiting = await _waiting(step, seen)
+    position, waiting = await _waiting(draft, seen)
     if waiting and positions.of_number(repeat.sequence) < position:
-        await corrections.renumber(step, position, waiting, repeat, seen.fingerprint)
-        await turns.release(step)
-    elif not await sequence.was_given_back(step.state, repeat):
-        await turns.join(step, sequence.placeholder(repeat), parsed, None)
+        await corrections.renumber(draft, position, waiting, repeat, seen.fingerprint)
+        await turns.release(draft)
+    elif not await sequence.was_given_back(draft.state, repeat):
+        await turns.join(draft, sequence.placeholder(repeat), parsed, None)
 
 
-async def _first(step: Step, seen: Seen) -> Transaction | None:
+async def _first(draft: Draft, seen: Seen) -> Transaction | None:
     """The transaction that an id stands for, unless retention has removed it."""
-    _, waiting = await _waiting(step, seen)
-    found = waiting or await step.state.entry(seen.where)
+    _, waiting = await _waiting(draft, seen)
+    found = waiting or await draft.state.entry(seen.where)
     return found.transaction if isinstance(found, Queued | Judged) else None
 
 
-async def _waiting(step: Step, seen: Seen) -> tuple[str, Queued | None]:
+async def _waiting(draft: Draft, seen: Seen) -> tuple[str, Queued | None]:
     """The id's position in line and its transaction, if it is there."""
     position = entries.position_in_line(seen.where)
-    return (position, await step.state.queued_at(HELD, position)) if position else ("", None)
+    return (position, await draft.state.queued_at(HELD, position)) if position else ("", None)
 
 
-async def _position_to_correct(step: Step, seen: Seen) -> str | None:
+async def _position_to_correct(draft: Draft, seen: Seen) -> str | None:
     """Where the id's transaction stands, if it is poison or is sure to be at its turn."""
-    (position, waiting), hold = await _waiting(step, seen), step.head.hold
+    (position, waiting), hold = await _waiting(draft, seen), draft.head.hold
     if waiting is None:
         return None
     is_poison = hold is not None and (hold.kind, hold.position) == ("poison", position)
     is_poison = is_poison or positions.is_unranked(position)
-    return position if is_poison or step.workflow.parse(waiting.transaction).flaw else None
+    return position if is_poison or draft.workflow.parse(waiting.transaction).flaw else None
 
 
 async def _put_back(
-    step: Step, transaction: Transaction, parsed: Parsed, after: str, recovered: bool
+    draft: Draft, transaction: Transaction, parsed: Parsed, after: str, recovered: bool
 ) -> None:
     if transaction.sequence is None:  # a number keeps its turn for it
-        transaction = settlement.out_of_turn(step.head, transaction)
+        transaction = settlement.out_of_turn(draft.head, transaction)
     queued = Queued(transaction, recovered=line.recovery_note(transaction) if recovered else None)
-    await line.put_back(step, queued, parsed.fingerprint, after)
-    step.outcomes.append((transaction, "waiting"))
-    await turns.release(step)
+    await line.put_back(draft, queued, parsed.fingerprint, after)
+    draft.outcomes.append((transaction, "waiting"))
+    await turns.release(draft)

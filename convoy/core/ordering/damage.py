@@ -9,32 +9,32 @@ batch looks for the page again. Once it is back, what was set aside is taken in,
 from msgspec.structs import replace
 
 from convoy.core.errors import Damaged
-from convoy.core.execution.step import Step
+from convoy.core.execution.draft import Draft
 from convoy.core.ordering import actions, holds
 from convoy.core.storage.messages import Action, AnyRequest, Notice, Pack
 from convoy.core.storage.records import Damage, Head
 
 
-async def hold(step: Step, error: Damaged, request: AnyRequest) -> bool:
+async def hold(draft: Draft, error: Damaged, request: AnyRequest) -> bool:
     """Hold the key, if it is not held for this already. Returns whether to keep the request."""
-    damage = step.head.damage or Damage()
+    damage = draft.head.damage or Damage()
     if damage.page is None:
-        damage = replace(damage, hold=await holds.interrupt(step, str(error)))
-    if isinstance(request, Action) and not await actions.is_judged(step, request):
-        actions.record(step, request, False, f"the key is damaged: {error}")
+        damage = replace(damage, hold=await holds.interrupt(draft, str(error)))
+    if isinstance(request, Action) and not await actions.is_judged(draft, request):
+        actions.record(draft, request, False, f"the key is damaged: {error}")
     waiting = damage.waiting + _size(request)
-    step.head.damage = replace(damage, page=(error.row, error.version), waiting=waiting)
+    draft.head.damage = replace(damage, page=(error.row, error.version), waiting=waiting)
     return isinstance(request, Pack | Notice)
 
 
-async def lift(step: Step, request: AnyRequest) -> None:
+async def lift(draft: Draft, request: AnyRequest) -> None:
     """The page is back. The key still counts as damaged until it has taken in what waited."""
-    damage, hold = step.head.damage, step.head.hold
+    damage, hold = draft.head.damage, draft.head.hold
     assert damage and hold
     if isinstance(request, Action) and (request.kind, request.target) == ("retry", hold.blocker):
-        actions.record(step, request, True, "found the row that was missing")
-    await holds.reinstate(step, damage.hold)
-    step.head.damage = replace(damage, page=None, hold=None)
+        actions.record(draft, request, True, "found the row that was missing")
+    await holds.reinstate(draft, damage.hold)
+    draft.head.damage = replace(damage, page=None, hold=None)
 
 
 def note_taken_in(head: Head, request: AnyRequest) -> None:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from convoy.core.execution.step import Step
+from convoy.core.execution.draft import Draft
 from convoy.core.outgoing.replies import iso
 from convoy.core.storage import entries
 from convoy.core.storage.key_state import KeyState
@@ -21,10 +21,10 @@ def deadline_of(queued: Queued) -> float | None:
     return reply.receive_by if reply and queued.entry is None else None
 
 
-def missed(step: Step, queued: Queued) -> str | None:
+def missed(draft: Draft, queued: Queued) -> str | None:
     """Why it is to be rejected, if its deadline has passed."""
     deadline = deadline_of(queued)
-    if deadline is not None and step.clock() >= deadline:
+    if deadline is not None and draft.clock() >= deadline:
         return f"it was not received by {iso(deadline)}"
     return None
 
@@ -52,15 +52,15 @@ def waive(state: KeyState, position: str, queued: Queued) -> None:
     state.requeue(HELD, position, replace(queued, transaction=patient))
 
 
-async def overdue(step: Step) -> AsyncIterator[tuple[str, Queued]]:
-    """As many as the step has room for, with their positions. The caller must unwatch each."""
-    state, head = step.state, step.head
-    while head.next_expiry is not None and head.next_expiry <= step.clock() and step.has_room:
+async def overdue(draft: Draft) -> AsyncIterator[tuple[str, Queued]]:
+    """As many as the draft has room for, with their positions. The caller must unwatch each."""
+    state, head = draft.state, draft.head
+    while head.next_expiry is not None and head.next_expiry <= draft.clock() and draft.has_room:
         head.next_expiry = None
         soonest = await state.payloads.scan(entries.DEADLINES, entries.end_of(entries.DEADLINES))
         for name, raw in soonest:
             head.next_expiry = float(bytes(raw))
-            if head.next_expiry > step.clock() or not step.has_room:
+            if head.next_expiry > draft.clock() or not draft.has_room:
                 return
             queued = await state.queued_at(HELD, position := entries.position_of(name))
             assert queued is not None

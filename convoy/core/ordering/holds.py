@@ -18,8 +18,8 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from convoy.core.execution import retries
+from convoy.core.execution.draft import Draft
 from convoy.core.execution.executor import Verdict
-from convoy.core.execution.step import Step
 from convoy.core.storage.entries import Cause
 from convoy.core.storage.messages import Transaction
 from convoy.core.storage.records import Blocked, Hold, HoldKind
@@ -68,151 +68,151 @@ _NEEDS_A_PERSON = ("poison", "recovered")
 _AGAIN = "it is to be tried again, after: "
 
 
-def _kind_after(step: Step, event: Event) -> HoldKind | None:
-    kind = step.head.hold.kind if step.head.hold else None
+def _kind_after(draft: Draft, event: Event) -> HoldKind | None:
+    kind = draft.head.hold.kind if draft.head.hold else None
     assert event in TRANSITIONS[kind], f"{event} cannot befall a key whose hold is {kind}"
     return TRANSITIONS[kind][event]
 
 
-def _after(step: Step, event: Event, position: str, id: str | None, reason: str) -> Hold:
+def _after(draft: Draft, event: Event, position: str, id: str | None, reason: str) -> Hold:
     """The hold that an event leads to, with no retry set."""
-    kind, hold = _kind_after(step, event), step.head.hold
+    kind, hold = _kind_after(draft, event), draft.head.hold
     assert kind is not None
     if hold and event is not Event.PAGE_LOST:
         return replace(
             hold, kind=kind, position=position, reason=reason, retry_at=None, timed=False
         )
-    return Hold(kind, str(step.state.next_number()), position, id, reason, step.clock())
+    return Hold(kind, str(draft.state.next_number()), position, id, reason, draft.clock())
 
 
-def lets_through(step: Step) -> bool:
-    hold = step.head.hold
-    return hold is None or (hold.retry_at is not None and hold.retry_at <= step.clock())
+def lets_through(draft: Draft) -> bool:
+    hold = draft.head.hold
+    return hold is None or (hold.retry_at is not None and hold.retry_at <= draft.clock())
 
 
-def attempts(step: Step) -> int:
-    return step.head.hold.attempts if step.head.hold else 0
+def attempts(draft: Draft) -> int:
+    return draft.head.hold.attempts if draft.head.hold else 0
 
 
 # Beginning, and going on
 
 
-async def block(step: Step, position: str, transaction: Transaction, verdict: Verdict) -> None:
+async def block(draft: Draft, position: str, transaction: Transaction, verdict: Verdict) -> None:
     """Hold the key behind a transaction that had its turn and did not settle."""
-    retry, failures = step.workflow.retry, attempts(step) + 1
+    retry, failures = draft.workflow.retry, attempts(draft) + 1
     about = position, transaction.id, verdict.reason
     if verdict.kind == "not_yet":
-        hold = _after(step, Event.NOT_YET, *about)
+        hold = _after(draft, Event.NOT_YET, *about)
         snoozes = hold.snoozes + 1
-        retry_at = retries.after_not_yet(step, snoozes, verdict.after)
+        retry_at = retries.after_not_yet(draft, snoozes, verdict.after)
         hold = replace(hold, snoozes=snoozes, retry_at=retry_at, timed=bool(verdict.after))
     elif verdict.kind == "failed" and failures < retry.attempts:
-        hold = _failed(step, *about)
+        hold = _failed(draft, *about)
     else:
-        hold = _after(step, Event.HOPELESS, *about)
+        hold = _after(draft, Event.HOPELESS, *about)
         hold = replace(hold, attempts=failures, malformed=verdict.kind == "malformed")
-    if await _announce(step, hold):
-        step.outcomes.append((transaction, "poison" if hold.kind == "poison" else "retrying"))
+    if await _announce(draft, hold):
+        draft.outcomes.append((transaction, "poison" if hold.kind == "poison" else "retrying"))
 
 
-def _failed(step: Step, position: str, id: str, reason: str) -> Hold:
-    hold = _after(step, Event.FAILED, position, id, reason)
+def _failed(draft: Draft, position: str, id: str, reason: str) -> Hold:
+    hold = _after(draft, Event.FAILED, position, id, reason)
     failures = hold.attempts + 1
-    return replace(hold, attempts=failures, retry_at=retries.after_failure(step, failures))
+    return replace(hold, attempts=failures, retry_at=retries.after_failure(draft, failures))
 
 
-def presume_failure(step: Step, position: str, id: str, reason: str) -> str:
+def presume_failure(draft: Draft, position: str, id: str, reason: str) -> str:
     """Count an attempt before it is made, and tell nobody. Returns the blocker's token."""
-    step.head.hold = hold = _failed(step, position, id, reason)
+    draft.head.hold = hold = _failed(draft, position, id, reason)
     return hold.blocker
 
 
-def take_back_failure(step: Step) -> None:
-    assert step.head.hold is not None
-    step.head.hold = replace(step.head.hold, attempts=step.head.hold.attempts - 1)
+def take_back_failure(draft: Draft) -> None:
+    assert draft.head.hold is not None
+    draft.head.hold = replace(draft.head.hold, attempts=draft.head.hold.attempts - 1)
 
 
-async def wait_for_number(step: Step, position: str, reason: str) -> None:
-    await _announce(step, _after(step, Event.NUMBER_MISSING, position, None, reason))
+async def wait_for_number(draft: Draft, position: str, reason: str) -> None:
+    await _announce(draft, _after(draft, Event.NUMBER_MISSING, position, None, reason))
 
 
-async def narrow_gap(step: Step, position: str, reason: str) -> None:
+async def narrow_gap(draft: Draft, position: str, reason: str) -> None:
     """The gap now ends at an earlier position. That is no news for the history."""
-    step.head.hold = _after(step, Event.NUMBER_MISSING, position, None, reason)
-    await raise_todo(step, reword=True)
+    draft.head.hold = _after(draft, Event.NUMBER_MISSING, position, None, reason)
+    await raise_todo(draft, reword=True)
 
 
-async def wait_for_operator(step: Step, position: str, id: str, reason: str) -> None:
-    await _announce(step, _after(step, Event.DEAD_LETTERED, position, id, reason))
+async def wait_for_operator(draft: Draft, position: str, id: str, reason: str) -> None:
+    await _announce(draft, _after(draft, Event.DEAD_LETTERED, position, id, reason))
 
 
-def follow(step: Step, position: str) -> None:
+def follow(draft: Draft, position: str) -> None:
     """The blocker has another position, and is still at the front."""
-    if step.head.hold:
-        step.head.hold = replace(step.head.hold, position=position)
+    if draft.head.hold:
+        draft.head.hold = replace(draft.head.hold, position=position)
 
 
-async def restart(step: Step) -> None:
+async def restart(draft: Draft) -> None:
     """Let the blocker have its turn at once. The reason changes, so that any result is news."""
-    was = step.head.hold
+    was = draft.head.hold
     assert was is not None
     reason = _AGAIN + was.reason.removeprefix(_AGAIN)
-    hold = _after(step, Event.RETRIED, was.position, was.transaction, reason)
-    step.head.hold = replace(hold, attempts=0, snoozes=0, malformed=False, retry_at=step.clock())
-    await raise_todo(step, reword=True)
+    hold = _after(draft, Event.RETRIED, was.position, was.transaction, reason)
+    draft.head.hold = replace(hold, attempts=0, snoozes=0, malformed=False, retry_at=draft.clock())
+    await raise_todo(draft, reword=True)
 
 
-def hasten(step: Step) -> None:
+def hasten(draft: Draft) -> None:
     """A rule that said "not yet" may have been waiting for what an operator has just done."""
-    hold = step.head.hold
+    hold = draft.head.hold
     if hold and hold.snoozes and hold.retry_at and not hold.timed:
-        step.head.hold = replace(hold, retry_at=step.clock())
+        draft.head.hold = replace(hold, retry_at=draft.clock())
 
 
-async def _announce(step: Step, hold: Hold) -> bool:
+async def _announce(draft: Draft, hold: Hold) -> bool:
     """Set the hold, and return whether it is news. The same "not yet", however often, is not."""
-    before, step.head.hold = step.head.hold, hold
+    before, draft.head.hold = draft.head.hold, hold
     same = before and (before.reason, before.attempts) == (hold.reason, hold.attempts)
     if news := not same or hold.kind == "poison":
-        entry = Blocked(step.clock(), hold.kind, hold.transaction, hold.reason, hold.attempts)
-        step.state.record(entry)
-    await raise_todo(step, reword=news)
+        entry = Blocked(draft.clock(), hold.kind, hold.transaction, hold.reason, hold.attempts)
+        draft.state.record(entry)
+    await raise_todo(draft, reword=news)
     return news
 
 
-async def raise_todo(step: Step, *, reword: bool = False) -> None:
+async def raise_todo(draft: Draft, *, reword: bool = False) -> None:
     """If it is time for the hold's to-do."""
-    hold = step.head.hold
+    hold = draft.head.hold
     if hold is None or (hold.flagged and not reword):
         return
-    if hold.flagged or hold.kind in _NEEDS_A_PERSON or step.has_lasted(hold.since):
+    if hold.flagged or hold.kind in _NEEDS_A_PERSON or draft.has_lasted(hold.since):
         who = f"{hold.transaction!r} blocks the key" if hold.transaction else "The key waits"
-        await step.todo(Cause.HOLD, hold.kind, f"{who}: {hold.reason}", hold.transaction)
-        step.head.hold = replace(hold, flagged=True)
+        await draft.todo(Cause.HOLD, hold.kind, f"{who}: {hold.reason}", hold.transaction)
+        draft.head.hold = replace(hold, flagged=True)
 
 
 # Ending
 
 
-async def clear(step: Step) -> None:
-    _kind_after(step, Event.CLEARED)
-    step.head.hold = None
-    await step.state.close_todo(Cause.HOLD)
+async def clear(draft: Draft) -> None:
+    _kind_after(draft, Event.CLEARED)
+    draft.head.hold = None
+    await draft.state.close_todo(Cause.HOLD)
 
 
 # Damage
 
 
-async def interrupt(step: Step, reason: str) -> Hold | None:
+async def interrupt(draft: Draft, reason: str) -> Hold | None:
     """Hold the key as damaged, and return the hold that it had."""
-    before = step.head.hold
-    step.head.hold = replace(_after(step, Event.PAGE_LOST, "", None, reason), flagged=True)
+    before = draft.head.hold
+    draft.head.hold = replace(_after(draft, Event.PAGE_LOST, "", None, reason), flagged=True)
     text = f"The key is damaged: {reason}. Restore that row and retry, or erase the key."
-    await step.todo(Cause.DAMAGE, "damaged", text)
+    await draft.todo(Cause.DAMAGE, "damaged", text)
     return before
 
 
-async def reinstate(step: Step, before: Hold | None) -> None:
-    _kind_after(step, Event.CLEARED)
-    step.head.hold = before
-    await step.state.close_todo(Cause.DAMAGE)
+async def reinstate(draft: Draft, before: Hold | None) -> None:
+    _kind_after(draft, Event.CLEARED)
+    draft.head.hold = before
+    await draft.state.close_todo(Cause.DAMAGE)

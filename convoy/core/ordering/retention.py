@@ -6,7 +6,7 @@ Neither is touched while anything in it awaits an operator, who would need the h
 """
 
 from convoy.core import ids
-from convoy.core.execution.step import Step
+from convoy.core.execution.draft import Draft
 from convoy.core.ordering import arrival
 from convoy.core.outgoing import salvage
 from convoy.core.storage import entries
@@ -14,12 +14,12 @@ from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import TOOK_EFFECT, Entry, Head, Judged
 
 
-def kept_since(step: Step) -> float | None:
+def kept_since(draft: Draft) -> float | None:
     """The time that the key's retention period counts from, if it has begun."""
-    head = step.head
-    if not step.settings.retention_days:
+    head = draft.head
+    if not draft.settings.retention_days:
         return None
-    if step.workflow.lifecycles:
+    if draft.workflow.lifecycles:
         return _finished_at(head)
     head.history_since = head.history_since or head.last_active
     return None if head.subqueues or head.damage else head.history_since
@@ -31,20 +31,20 @@ def _finished_at(head: Head) -> float | None:
     return None if busy or head.latest_applied is None else head.last_active
 
 
-async def apply(step: Step) -> bool:
-    """Returns whether there is more to do in another step."""
-    keep, since = step.settings.retention_seconds, kept_since(step)
-    if not (keep and since and int(since) + keep <= step.clock()):
+async def apply(draft: Draft) -> bool:
+    """Returns whether there is more to do in another draft."""
+    keep, since = draft.settings.retention_seconds, kept_since(draft)
+    if not (keep and since and int(since) + keep <= draft.clock()):
         return False
-    if step.workflow.lifecycles:
-        await salvage.drop_payloads(step.state, step.clock(), step.workflow.role)
+    if draft.workflow.lifecycles:
+        await salvage.drop_payloads(draft.state, draft.clock(), draft.workflow.role)
         return False
-    return await _trim(step, before=step.clock() - keep + 1) and step.has_room
+    return await _trim(draft, before=draft.clock() - keep + 1) and draft.has_room
 
 
-async def _trim(step: Step, before: float) -> bool:
+async def _trim(draft: Draft, before: float) -> bool:
     """A page of it, as that is how much one commit is sure to remove from the store."""
-    state, head = step.state, step.head
+    state, head = draft.state, draft.head
     # With nothing in any subqueue, a batch that was received is not read again.
     received = [name for name, _ in await state.payloads.first_under(entries.QUEUED)]
     if unused := received or await _spent_journals(state):
@@ -58,7 +58,7 @@ async def _trim(step: Step, before: float) -> bool:
     old = [name for name, entry in oldest if entry.at < before]
     for _, entry in oldest:
         if entry.at < before and isinstance(entry, Judged):
-            arrival.note_message(step, entry.transaction)
+            arrival.note_message(draft, entry.transaction)
     await state.payloads.expunge(old)
     if len(old) < len(oldest):
         head.history_since = min(entry.at for _, entry in oldest if entry.at >= before)

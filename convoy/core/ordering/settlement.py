@@ -5,8 +5,8 @@ from collections.abc import Awaitable
 from msgspec.structs import replace
 
 from convoy.core.execution import sending
+from convoy.core.execution.draft import Draft
 from convoy.core.execution.executor import Verdict
-from convoy.core.execution.step import Step
 from convoy.core.outgoing import sends
 from convoy.core.storage import entries
 from convoy.core.storage.entries import Cause
@@ -40,30 +40,30 @@ def was_refused_after(head: Head, transaction: Transaction) -> bool:
 
 
 def conclude(
-    step: Step, queued: Queued, verdict: Verdict, fingerprint: str | None
+    draft: Draft, queued: Queued, verdict: Verdict, fingerprint: str | None
 ) -> Awaitable[None]:
     """Settle a transaction that was accepted or rejected at its turn."""
     if verdict.kind == "rejected":
-        return settle(step, queued, "rejected", fingerprint, verdict.reason, final=verdict.final)
-    head, transaction = step.head, queued.transaction
+        return settle(draft, queued, "rejected", fingerprint, verdict.reason, final=verdict.final)
+    head, transaction = draft.head, queued.transaction
     # Format 1 stored a place without its time. That place may be from a queue that was since made
     # again, and no new place would ever pass it, so it is replaced.
     if not _is_passed(head, transaction) or not (head.latest_at or transaction.overtaken):
         head.latest_applied, head.latest_at = transaction.place, transaction.at
         head.latest_source = transaction.source
     if transaction.origin and head.live:
-        sending.pass_on_chain(step.state, transaction, step.clock())
+        sending.pass_on_chain(draft.state, transaction, draft.clock())
     outcome: Outcome = "parked" if verdict.subqueue else "applied"
-    return settle(step, queued, outcome, fingerprint, None, verdict.subqueue)
+    return settle(draft, queued, outcome, fingerprint, None, verdict.subqueue)
 
 
-async def settle_late(step: Step, queued: Queued, fingerprint: str, reason: str) -> None:
-    skips = step.workflow.late == "skip"
-    await settle(step, queued, "skipped" if skips else "rejected", fingerprint, reason)
+async def settle_late(draft: Draft, queued: Queued, fingerprint: str, reason: str) -> None:
+    skips = draft.workflow.late == "skip"
+    await settle(draft, queued, "skipped" if skips else "rejected", fingerprint, reason)
 
 
 async def settle(
-    step: Step,
+    draft: Draft,
     queued: Queued,
     outcome: Outcome,
     fingerprint: str | None,
@@ -73,7 +73,7 @@ async def settle(
     final: bool = False,
 ) -> None:
     """`fingerprint` is None if an earlier one owns the id. `into` is a subqueue to keep it in."""
-    state, transaction, now = step.state, queued.transaction, step.clock()
+    state, transaction, now = draft.state, queued.transaction, draft.clock()
     state.touch(now)
     bounces = False
     if (origin := transaction.origin) and outcome in ("rejected", "skipped"):
@@ -82,21 +82,21 @@ async def settle(
         elif origin.if_rejected:
             bounces = final = True
     entry = state.record(Judged(now, outcome, transaction, reason, queued.entry, final))
-    step.outcomes.append((transaction, outcome))
+    draft.outcomes.append((transaction, outcome))
     if fingerprint is not None:
         state.bind(transaction.id, entries.history(entry), fingerprint)
-    if outcome in ("rejected", "skipped") and not was_refused_after(step.head, transaction):
-        step.head.latest_refused = transaction.source, transaction.place, transaction.at
+    if outcome in ("rejected", "skipped") and not was_refused_after(draft.head, transaction):
+        draft.head.latest_refused = transaction.source, transaction.place, transaction.at
     if outcome == "rejected" and not final:
         position = state.enqueue(REJECTED, Queued(transaction, reason, entry=entry))
         text = f"{transaction.id!r}{_whence(transaction)} was rejected: {reason}"
-        await step.todo(Cause.rejection(position), "rejected", text, transaction.id)
+        await draft.todo(Cause.rejection(position), "rejected", text, transaction.id)
     elif into:
         state.enqueue(into, Queued(transaction, reason, entry=entry))
     if bounces:
         sends.bounce(state, transaction, reason or outcome, now)
     if transaction.reply or outcome == "tested":
-        await step.replies.settled(transaction, outcome, reason, now)
+        await draft.replies.settled(transaction, outcome, reason, now)
 
 
 def _whence(transaction: Transaction) -> str:

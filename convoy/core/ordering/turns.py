@@ -6,67 +6,67 @@ history. That is the usual case. Otherwise it joins the line, and `release` work
 
 from convoy.core.define.workflow import Parsed
 from convoy.core.execution import journal
+from convoy.core.execution.draft import Draft, Resume
 from convoy.core.execution.executor import POSTPONED, Verdict
-from convoy.core.execution.step import Resume, Step
 from convoy.core.ordering import crashes, expiry, holds, line, loops, sequence, settlement, window
 from convoy.core.storage import positions
 from convoy.core.storage.records import HELD, TOOK_EFFECT, Outcome, Queued
 
 
-async def join(step: Step, queued: Queued, parsed: Parsed, fingerprint: str | None) -> None:
+async def join(draft: Draft, queued: Queued, parsed: Parsed, fingerprint: str | None) -> None:
     """Take in a new transaction. `fingerprint` is None if its id is another's."""
     transaction, verdict = queued.transaction, None
-    in_turn = transaction.sequence in (None, step.head.next_sequence)
-    if in_turn and HELD not in step.head.subqueues and step.may_run:
-        verdict = await _judge(step, queued, parsed, fingerprint, held=False)
+    in_turn = transaction.sequence in (None, draft.head.next_sequence)
+    if in_turn and HELD not in draft.head.subqueues and draft.may_run:
+        verdict = await _judge(draft, queued, parsed, fingerprint, held=False)
         if verdict is None:
             return
-    position = await line.enter(step, queued, fingerprint)
+    position = await line.enter(draft, queued, fingerprint)
     if verdict:
-        await _block(step, position, queued, verdict)
+        await _block(draft, position, queued, verdict)
         return
     if not queued.spent:
-        step.outcomes.append((transaction, "waiting"))
-    await release(step)
+        draft.outcomes.append((transaction, "waiting"))
+    await release(draft)
 
 
-async def catch_up(step: Step) -> None:
+async def catch_up(draft: Draft) -> None:
     """Do whatever time, an operator or a new version of the workflow has made possible."""
-    hold = step.head.hold
-    crashes.mark_suspects(step)
-    if hold and hold.malformed and not step.suspended:
-        blocker = await step.state.queued_at(HELD, hold.position)
-        is_ranked = blocker and not window.flaw(step, hold.position, blocker)
-        if blocker and is_ranked and step.workflow.parse(blocker.transaction).flaw is None:
-            await holds.clear(step)
-    async for position, queued in expiry.overdue(step):
-        if not queued.reason and await journal.read(step.state, queued.transaction.id):
-            expiry.unwatch(step.state, position, queued)  # it will be poison at its turn
+    hold = draft.head.hold
+    crashes.mark_suspects(draft)
+    if hold and hold.malformed and not draft.suspended:
+        blocker = await draft.state.queued_at(HELD, hold.position)
+        is_ranked = blocker and not window.flaw(draft, hold.position, blocker)
+        if blocker and is_ranked and draft.workflow.parse(blocker.transaction).flaw is None:
+            await holds.clear(draft)
+    async for position, queued in expiry.overdue(draft):
+        if not queued.reason and await journal.read(draft.state, queued.transaction.id):
+            expiry.unwatch(draft.state, position, queued)  # it will be poison at its turn
         else:
-            reason = queued.reason or _refusal(step, queued) or ""
-            await withdraw(step, position, queued, "rejected", reason)
-    await release(step)
-    await holds.raise_todo(step)
+            reason = queued.reason or _refusal(draft, queued) or ""
+            await withdraw(draft, position, queued, "rejected", reason)
+    await release(draft)
+    await holds.raise_todo(draft)
 
 
-async def release(step: Step) -> None:
-    """Give waiting transactions their turns, until one cannot go or the step is full."""
-    state = step.state
-    take_turn = _take_ranked_turn if step.head.window else _take_turn
+async def release(draft: Draft) -> None:
+    """Give waiting transactions their turns, until one cannot go or the draft is full."""
+    state = draft.state
+    take_turn = _take_ranked_turn if draft.head.window else _take_turn
     while (
         state.count(HELD)
-        and step.may_run
-        and (holds.lets_through(step) or crashes.is_charged(step))
+        and draft.may_run
+        and (holds.lets_through(draft) or crashes.is_charged(draft))
     ):
         front = await state.peek(HELD)
         assert front, "the line is counted longer than it is"  # rather than spin
         for position, queued in front:
-            if not (step.may_run and await take_turn(step, position, queued)):
+            if not (draft.may_run and await take_turn(draft, position, queued)):
                 return
 
 
 async def withdraw(
-    step: Step,
+    draft: Draft,
     position: str,
     queued: Queued,
     outcome: Outcome,
@@ -75,117 +75,119 @@ async def withdraw(
 ) -> None:
     """Settle a waiting transaction without its rule. Its number is still spent in turn."""
     transaction = queued.transaction
-    await line.leave(step, position, queued)
+    await line.leave(draft, position, queued)
     if transaction.sequence is not None or transaction.end:
-        await line.enter(step, sequence.placeholder(transaction), None, position)
-    fingerprint = None if queued.reason else step.workflow.parse(transaction).fingerprint
-    await settlement.settle(step, queued, outcome, fingerprint, reason, into)
+        await line.enter(draft, sequence.placeholder(transaction), None, position)
+    fingerprint = None if queued.reason else draft.workflow.parse(transaction).fingerprint
+    await settlement.settle(draft, queued, outcome, fingerprint, reason, into)
 
 
-async def _take_ranked_turn(step: Step, position: str, queued: Queued) -> bool:
+async def _take_ranked_turn(draft: Draft, position: str, queued: Queued) -> bool:
     """Returns whether the next in line may follow."""
-    if await window.keeps_back(step, position, queued):
+    if await window.keeps_back(draft, position, queued):
         return False
-    if not window.governs(step, position):
-        return await _take_turn(step, position, queued)
-    transaction, latest = queued.transaction, len(step.outcomes)
-    rank = window.rank(step, transaction)
-    is_unranked, late = positions.is_unranked(position), window.lateness(step, rank)
+    if not window.governs(draft, position):
+        return await _take_turn(draft, position, queued)
+    transaction, latest = queued.transaction, len(draft.outcomes)
+    rank = window.rank(draft, transaction)
+    is_unranked, late = positions.is_unranked(position), window.lateness(draft, rank)
     if is_unranked and isinstance(rank, str):
-        await holds.block(step, position, transaction, Verdict("malformed", rank))
+        await holds.block(draft, position, transaction, Verdict("malformed", rank))
         return False
     if is_unranked or (late and queued.since is not None):
-        fingerprint = step.workflow.parse(transaction).fingerprint
-        await line.leave(step, position, queued)
+        fingerprint = draft.workflow.parse(transaction).fingerprint
+        await line.leave(draft, position, queued)
         if late:  # one has gone ahead of it
-            await settlement.settle_late(step, queued, fingerprint, late)
+            await settlement.settle_late(draft, queued, fingerprint, late)
         else:  # what it could not be compared with has gone
-            await line.enter_by_rank(step, queued, fingerprint, rank)
+            await line.enter_by_rank(draft, queued, fingerprint, rank)
         return late is not None
-    has_left = await _take_turn(step, position, queued)
-    if any(outcome in TOOK_EFFECT for _, outcome in step.outcomes[latest:]):
-        window.note_applied(step, rank)
+    has_left = await _take_turn(draft, position, queued)
+    if any(outcome in TOOK_EFFECT for _, outcome in draft.outcomes[latest:]):
+        window.note_applied(draft, rank)
     return has_left
 
 
-async def _take_turn(step: Step, position: str, queued: Queued) -> bool:
+async def _take_turn(draft: Draft, position: str, queued: Queued) -> bool:
     """Returns whether it has left the line."""
     transaction = queued.transaction
-    if not step.head.ended and not sequence.is_due(step.head, transaction):
-        gap = sequence.gap_before(step.head, position)
-        await holds.wait_for_number(step, position, sequence.describe(gap))
+    if not draft.head.ended and not sequence.is_due(draft.head, transaction):
+        gap = sequence.gap_before(draft.head, position)
+        await holds.wait_for_number(draft, position, sequence.describe(gap))
         return False
     if queued.recovered:
-        await holds.wait_for_operator(step, position, transaction.id, queued.recovered)
+        await holds.wait_for_operator(draft, position, transaction.id, queued.recovered)
         return False
-    parsed = step.workflow.parse(transaction)
+    parsed = draft.workflow.parse(transaction)
     fingerprint = None if queued.reason else parsed.fingerprint
-    if verdict := await _judge(step, queued, parsed, fingerprint, held=step.state.count(HELD) > 1):
-        await _block(step, position, queued, verdict)
+    if verdict := await _judge(
+        draft, queued, parsed, fingerprint, held=draft.state.count(HELD) > 1
+    ):
+        await _block(draft, position, queued, verdict)
         return False
-    await line.leave(step, position, queued)
+    await line.leave(draft, position, queued)
     return True
 
 
 async def _judge(
-    step: Step, queued: Queued, parsed: Parsed, fingerprint: str | None, *, held: bool
+    draft: Draft, queued: Queued, parsed: Parsed, fingerprint: str | None, *, held: bool
 ) -> Verdict | None:
     """Settle a transaction whose turn it is, or return the verdict that blocks it."""
     if queued.spent:
         verdict = None
-    elif refusal := queued.reason or _refusal(step, queued):
+    elif refusal := queued.reason or _refusal(draft, queued):
         doubt = not queued.reason and await journal.doubt(
-            step.state, queued.transaction.id, refusal
+            draft.state, queued.transaction.id, refusal
         )
         if doubt:
-            return Verdict("hopeless", step.settings.fit_to_keep(doubt))
+            return Verdict("hopeless", draft.settings.fit_to_keep(doubt))
         verdict = Verdict("rejected", refusal)
     elif parsed.flaw is not None:
-        return Verdict("malformed", step.settings.fit_to_keep(parsed.flaw))
-    elif crashes.needs_charge(step):
+        return Verdict("malformed", draft.settings.fit_to_keep(parsed.flaw))
+    elif crashes.needs_charge(draft):
         return crashes.SUSPECT
-    elif step.environment.expects_effect(queued.transaction) and not step.is_clean:
+    elif draft.environment.expects_effect(queued.transaction) and not draft.is_clean:
         return POSTPONED
     elif (origin := queued.transaction.origin) and (
-        runaway := await loops.runaway(step.state, origin)
+        runaway := await loops.runaway(draft.state, origin)
     ):
         return runaway
     else:
-        verdict = await step.executor.apply(step, queued.transaction, parsed, held=held)
-        if step.head.suspects and verdict is not POSTPONED:
-            crashes.clear_one(step)
+        verdict = await draft.executor.apply(draft, queued.transaction, parsed, held=held)
+        if draft.head.suspects and verdict is not POSTPONED:
+            crashes.clear_one(draft)
         if verdict.kind != "accepted" and (
-            verdict.kind != "rejected" or _holds_on(step, queued, verdict)
+            verdict.kind != "rejected" or _holds_on(draft, queued, verdict)
         ):
             return verdict
-    sequence.spend(step.head, queued.transaction)
+    sequence.spend(draft.head, queued.transaction)
     if verdict:
-        await settlement.conclude(step, queued, verdict, fingerprint)
+        await settlement.conclude(draft, queued, verdict, fingerprint)
     return None
 
 
-def _holds_on(step: Step, rejected: Queued, verdict: Verdict) -> bool:
+def _holds_on(draft: Draft, rejected: Queued, verdict: Verdict) -> bool:
     """A rejection that is final, or that bounces, leaves an operator nothing to do."""
     is_settled = verdict.final or rejected.transaction.has_bounce
-    return step.workflow.on_reject == "hold" and not is_settled
+    return draft.workflow.on_reject == "hold" and not is_settled
 
 
-def _refusal(step: Step, queued: Queued) -> str | None:
+def _refusal(draft: Draft, queued: Queued) -> str | None:
     """Why it is rejected without its rule, if it is."""
-    if step.head.ended and queued.entry is None:
+    if draft.head.ended and queued.entry is None:
         return "it follows the end of the sequence"
-    if step.workflow.has_internal_ops and (forgery := step.workflow.forgery(queued.transaction)):
+    if draft.workflow.has_internal_ops and (forgery := draft.workflow.forgery(queued.transaction)):
         return forgery
-    return expiry.missed(step, queued) if queued.transaction.reply else None
+    return expiry.missed(draft, queued) if queued.transaction.reply else None
 
 
-async def _block(step: Step, position: str, queued: Queued, verdict: Verdict) -> None:
+async def _block(draft: Draft, position: str, queued: Queued, verdict: Verdict) -> None:
     if verdict is POSTPONED:
-        step.resume = Resume(step.charged)
+        draft.resume = Resume(draft.charged)
     elif verdict is crashes.SUSPECT:
-        await crashes.charge(step, position, queued.transaction)
+        await crashes.charge(draft, position, queued.transaction)
     else:
-        crashes.take_back_charge(step)
-        await holds.block(step, position, queued.transaction, verdict)
-        if verdict.kind == "hopeless" and expiry.missed(step, queued):
-            expiry.waive(step.state, position, queued)  # so that an operator's retry runs it
+        crashes.take_back_charge(draft)
+        await holds.block(draft, position, queued.transaction, verdict)
+        if verdict.kind == "hopeless" and expiry.missed(draft, queued):
+            expiry.waive(draft.state, position, queued)  # so that an operator's retry runs it

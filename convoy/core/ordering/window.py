@@ -11,7 +11,7 @@ enqueued within it is still on its way. So the key takes two *looks*:
 
     first    The window has passed, and no forwarder is at work on anything enqueued before its end.
              All of that has therefore been sent to the key's session.
-    second   An alarm that was set after the first look has come. It joined the tail of the session,
+    second   A wake-up sent after the first look has come. It joined the tail of the session,
              so all of that has also arrived.
 
 A first look that is itself late may follow an outage, from which the forwarders are not yet back.
@@ -32,7 +32,7 @@ from msgspec.structs import replace
 
 from convoy.core.define.order import common_kind
 from convoy.core.errors import Malformed
-from convoy.core.execution.step import Step
+from convoy.core.execution.draft import Draft
 from convoy.core.ordering import sequence
 from convoy.core.storage import entries, positions
 from convoy.core.storage.key_state import KeyState
@@ -45,14 +45,14 @@ _RESTART_SECONDS = 10
 _LONGEST_RECHECK_SECONDS = 60
 
 
-def in_force(step: Step) -> Window | None:
+def in_force(draft: Draft) -> Window | None:
     """None unless the key's line is being ordered by the workflow's present `order_by`."""
-    window, order = step.head.window, step.workflow.order
+    window, order = draft.head.window, draft.workflow.order
     return window if window and order and window.base and window.field == order.field else None
 
 
-def governs(step: Step, position: str) -> bool:
-    window = in_force(step)
+def governs(draft: Draft, position: str) -> bool:
+    window = in_force(draft)
     return window is not None and position.startswith(window.base)
 
 
@@ -61,31 +61,31 @@ def change(state: KeyState, **changes: Any) -> None:
     state.head.window = replace(state.head.window, **changes)
 
 
-def commit_before_effects(step: Step) -> None:
-    """The step has changed whose turn it is, which must be stored before any effect starts."""
-    step.runs = max(step.runs, 1)
+def commit_before_effects(draft: Draft) -> None:
+    """The draft has changed whose turn it is, which must be stored before any effect starts."""
+    draft.runs = max(draft.runs, 1)
 
 
-def begin(step: Step) -> Window:
+def begin(draft: Draft) -> Window:
     """What had applied before is remembered for as long as the field stays the same."""
-    if window := in_force(step):
+    if window := in_force(draft):
         return window
-    before, order = step.head.window, step.workflow.order
+    before, order = draft.head.window, draft.workflow.order
     assert order is not None
     last = before.last if before and before.field == order.field else None
-    base = positions.base_of_ranks(sequence.end_of_line(step.state))
-    step.head.window = window = Window(order.field, base, last.kind if last else "", last)
+    base = positions.base_of_ranks(sequence.end_of_line(draft.state))
+    draft.head.window = window = Window(order.field, base, last.kind if last else "", last)
     return window
 
 
-def end(step: Step) -> None:
+def end(draft: Draft) -> None:
     """A transaction is joining the end of the line, and no rank may come to stand before it."""
-    change(step.state, base="", wait=None)
+    change(draft.state, base="", wait=None)
 
 
-def unnumbered(step: Step, transaction: Transaction) -> Transaction:
+def unnumbered(draft: Draft, transaction: Transaction) -> Transaction:
     """A number orders nothing here, unless it fills a gap from before `order_by`."""
-    head, number = step.head, transaction.sequence
+    head, number = draft.head, transaction.sequence
     if number is None and not transaction.end:
         return transaction
     if number is not None and head.next_sequence <= number < head.highest_sequence:
@@ -96,48 +96,48 @@ def unnumbered(step: Step, transaction: Transaction) -> Transaction:
 # Ranks
 
 
-def rank(step: Step, transaction: Transaction) -> Rank | str:
+def rank(draft: Draft, transaction: Transaction) -> Rank | str:
     """Its rank among the key's transactions, or why it has none."""
-    window, order = begin(step), step.workflow.order
+    window, order = begin(draft), draft.workflow.order
     assert order is not None
     try:
         found = order.rank(transaction)
     except Malformed as error:
-        return step.settings.fit_to_keep(transaction.flaw or str(error))
+        return draft.settings.fit_to_keep(transaction.flaw or str(error))
     if kind := common_kind(window.kind, found.kind):
         return replace(found, kind=kind)
-    return step.settings.fit_to_keep(
+    return draft.settings.fit_to_keep(
         f"{order.field} {found.text} cannot be ordered: it is {found.kind}, and each of the key's"
         f" others is {window.kind}"
     )
 
 
-def lateness(step: Step, found: Rank | str) -> str | None:
+def lateness(draft: Draft, found: Rank | str) -> str | None:
     """Why it is late, if it is."""
-    window = begin(step)
+    window = begin(draft)
     if isinstance(found, str) or window.last is None or found.code >= window.last.code:
         return None
-    return step.settings.fit_to_keep(
+    return draft.settings.fit_to_keep(
         f"{LATE}{window.field} {found.text} is below {window.last.text},"
         f" which {window.last.transaction!r} has applied"
     )
 
 
-def flaw(step: Step, position: str, queued: Queued) -> str | None:
+def flaw(draft: Draft, position: str, queued: Queued) -> str | None:
     """Why a transaction in line cannot be ranked."""
-    if governs(step, position) and positions.is_unranked(position):
-        return found if isinstance(found := rank(step, queued.transaction), str) else None
+    if governs(draft, position) and positions.is_unranked(position):
+        return found if isinstance(found := rank(draft, queued.transaction), str) else None
     return None
 
 
-def note_applied(step: Step, found: Rank | str) -> None:
-    if isinstance(found, Rank) and not lateness(step, found):
-        change(step.state, last=found, kind=found.kind)
+def note_applied(draft: Draft, found: Rank | str) -> None:
+    if isinstance(found, Rank) and not lateness(draft, found):
+        change(draft.state, last=found, kind=found.kind)
 
 
-def place(step: Step, queued: Queued, found: Rank | str) -> tuple[str, Queued]:
+def place(draft: Draft, queued: Queued, found: Rank | str) -> tuple[str, Queued]:
     """Its position, and when its window began. One that an operator lets overtake has no window."""
-    window, state, transaction = begin(step), step.state, queued.transaction
+    window, state, transaction = begin(draft), draft.state, queued.transaction
     if isinstance(found, str):
         return positions.unranked(window.base, state.next_number()), replace(queued, since=None)
     if found.kind != window.kind:
@@ -173,21 +173,21 @@ def unwatch(state: KeyState, position: str, queued: Queued) -> None:
         change(state, ripe="")
 
 
-async def keeps_back(step: Step, position: str, queued: Queued) -> bool:
+async def keeps_back(draft: Draft, position: str, queued: Queued) -> bool:
     """Whether the front of the line must wait. If so, the key knows afterwards until when."""
-    state, window, order = step.state, step.head.window, step.workflow.order
+    state, window, order = draft.state, draft.head.window, draft.workflow.order
     assert window is not None
     if window.rewind:
         return True
-    has_window = queued.since is not None and governs(step, position)
-    if order and has_window and position > window.ripe and not step.head.hold:
+    has_window = queued.since is not None and governs(draft, position)
+    if order and has_window and position > window.ripe and not draft.head.hold:
         soonest = await state.payloads.first_under(entries.WINDOWS)
         starts = {entries.position_of(name): float(bytes(raw)) for name, raw in soonest}
         if not (ripe := [it for it, since in starts.items() if since <= window.closed]):
             since = min(starts.values())
             until = since + order.seconds
             if window.wait is None or window.wait.until != until:
-                change(state, wait=Wait(since, until, look_at=max(until, step.clock())))
+                change(state, wait=Wait(since, until, look_at=max(until, draft.clock())))
             return True
         change(state, ripe=max(ripe))
     if window.wait:
@@ -195,10 +195,10 @@ async def keeps_back(step: Step, position: str, queued: Queued) -> bool:
     return False
 
 
-async def look(step: Step, token: int | None) -> None:
-    """Take whichever look is due. `token` is that of the alarm that has come, if one has."""
-    state, now, order = step.state, step.clock(), step.workflow.order
-    window = step.head.window
+async def look(draft: Draft, token: int | None) -> None:
+    """Take whichever look is due. `token` is that of the wake-up that has come, if one has."""
+    state, now, order = draft.state, draft.clock(), draft.workflow.order
+    window = draft.head.window
     assert window is not None
     if (wait := window.wait) is None or now < wait.look_at:
         return
@@ -207,16 +207,16 @@ async def look(step: Step, token: int | None) -> None:
         return
     if wait.counter is not None and (token is None or token <= wait.counter):
         return
-    forwarded = await step.environment.forwarded()
+    forwarded = await draft.environment.forwarded()
     if forwarded < wait.until:
         delay = min(2 * wait.delay or 1, _LONGEST_RECHECK_SECONDS)
         change(state, wait=Wait(wait.since, wait.until, now + delay, delay=delay))
     elif wait.counter is None:
         lag = now - wait.look_at
         second = now + (min(lag, _RESTART_SECONDS) if lag > _PUNCTUAL_SECONDS else 0)
-        looked = replace(wait, look_at=second, counter=step.head.counter, forwarded=forwarded)
+        looked = replace(wait, look_at=second, counter=draft.head.counter, forwarded=forwarded)
         change(state, wait=looked)
     else:
         closed = max(min(forwarded, wait.forwarded) - order.seconds, wait.since)
         change(state, closed=closed, wait=None)
-        commit_before_effects(step)
+        commit_before_effects(draft)

@@ -1,8 +1,8 @@
-"""A key's one alarm: a scheduled message, set for the earliest thing that is due.
+"""A key's one alarm: the earliest time that anything is due, which is stored in its head.
 
-A scheduled message cannot be recalled, and may come twice, early or never. So it carries no
-instruction. It only makes the key look at the clock, and its token says whether it is the alarm
-that the key still counts on. A needless one costs a look, and a lost one is made good by the index.
+Each alarm has a wake-up: a scheduled message, which cannot be recalled, and may come twice, early
+or never. So it carries no instruction. It only makes the key look at the clock, and its token says
+whether the key still counts on it. A needless one costs a look. The index makes good a lost one.
 """
 
 from msgspec.structs import replace
@@ -55,7 +55,7 @@ def set_for(state: KeyState, due: float | None, now: float, *, swept: bool) -> N
 
 
 def fire(state: KeyState, token: int, now: float) -> None:
-    """Spend the alarm's token, if this is its message."""
+    """Spend the alarm's token, if this is its wake-up."""
     head, alarm = state.head, state.head.alarm
     if alarm and alarm.token == token:
         head.alarm = None

@@ -1,4 +1,4 @@
-"""The index of what waits: the safety net behind the alarms, and what operators' lists read.
+"""The index of what waits: the safety net behind the wake-ups, and what operators' lists read.
 
 Its rows are in other partitions than the key, so they cannot be part of the key's commit. Instead,
 a row is written before the commit that refers to it, and is named for that commit's version. Anyone
@@ -52,7 +52,7 @@ def is_stale(head: Head, reason: str, row: str) -> bool:
 def plan(
     state: KeyState, due: float | None, now: float, *, swept: bool, kept_since: float | None
 ) -> None:
-    """Name the rows that the key needs after this step. The repository writes the difference."""
+    """Name the rows that the key needs after this draft. The repository writes the difference."""
     head = state.head
     wanted: dict[Reason, float] = {}
     if _needs_each_batch(head):

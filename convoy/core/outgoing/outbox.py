@@ -48,7 +48,7 @@ def post(
     correlation_id: str | None = None,
     content_type: str = "application/json",
 ) -> None:
-    """Send a message once this step is committed."""
+    """Send a message once this draft is committed."""
     data, queue, head = jsontext.encode(body), queue.lower(), state.head
     if len(data) > MAX_OUTGOING_BYTES:
         raise TooLarge(f"a message of {len(data):,} bytes is over {MAX_OUTGOING_BYTES:,}")

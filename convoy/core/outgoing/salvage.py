@@ -4,7 +4,7 @@ A send that is on its way to another key is that key's, and one that waits here 
 So before the dropped tree of payloads is deleted, the first kind is copied out of it, and the
 second is bounced. Sends to the key itself go with it.
 
-There may be more than one commit can hold. As with `erasure.carry_ids_over`, no step runs on the
+There may be more than one commit can hold. As with `erasure.carry_ids_over`, no draft runs on the
 key, and no page is deleted, until all are through.
 """
 

@@ -43,7 +43,7 @@ read = jsontext.reader(Send)
 def dispatch(
     state: KeyState, to: Key, transaction: Transaction, now: float, *, forget: bool = False
 ) -> None:
-    """Send it once this step is committed. `forget` is for what stems from before an erasure."""
+    """Send it once this draft is committed. `forget` is for what stems from before an erasure."""
     transaction = _placed(state, transaction, now)
     if not forget:
         state.record(Sent(now, to, transaction))

@@ -29,7 +29,7 @@ _read_snapshot = jsontext.reader(_Snapshot)
 
 
 async def note_state(state: KeyState, main_entity: str) -> None:
-    """Copy the main entity's state to the head. If the step wrote it, it is in the root."""
+    """Copy the main entity's state to the head. If the draft wrote it, it is in the root."""
     written = state.payloads.root.entries.get(main_entity)
     if written is None and is_unknown(state.head):
         written = await state.payloads.get(main_entity)

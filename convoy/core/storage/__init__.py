@@ -1,6 +1,6 @@
 """The records of a key, and the paged maps that hold them.
 
-A key is one partition of the store. Its head row holds what every step needs, and the roots of two
+A key is one partition of the store. Its head row holds what every draft needs, and the roots of two
 sorted maps for all that can grow. Every commit rewrites the head on the condition that it is
 unchanged, which makes the commit atomic and fences any other writer.
 

@@ -50,7 +50,7 @@ async def drop_fingerprints(state: KeyState) -> None:
 
 
 async def carry_ids_over(state: KeyState) -> None:
-    """Copy a commit's worth. No step may run on the key until `former_ids` is gone."""
+    """Copy a commit's worth. No draft may run on the key until `former_ids` is gone."""
     head, former = state.head, state.head.former_ids
     assert former is not None
     read = 0

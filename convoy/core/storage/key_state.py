@@ -52,7 +52,7 @@ def changed(mapping: Mapping[str, _V], name: str, value: _V | None) -> dict[str,
 
 
 class KeyState:
-    """A key as it was read, with whatever a step has changed since.
+    """A key as it was read, with whatever a draft has changed since.
 
     Writes are in memory, and never wait. A read may have to fetch a page, and so is async. Where
     the head counts entries, as of subqueues and to-dos, only this class changes either.
@@ -73,7 +73,7 @@ class KeyState:
         self.ids = Tree("i", self.head.ids, self.pages)
         self.payloads = Tree("p", self.head.payloads, self.pages)
         self.entities: Any = None
-        """Entities that earlier steps have parsed, kept so that the next step need not."""
+        """Entities that earlier drafts have parsed, kept so that the next draft need not."""
 
     @property
     def is_damaged(self) -> bool:
@@ -120,7 +120,7 @@ class KeyState:
         self.become(marked)
 
     def become(self, other: Head) -> None:
-        """Copy another head into this one, since the step and the trees refer to this object."""
+        """Copy another head into this one, since the draft and the trees refer to this object."""
         for name in Head.__struct_fields__:
             setattr(self.head, name, getattr(other, name))
 

@@ -150,7 +150,7 @@ class Pack(Request):
 
 
 class Wake(Request):
-    """The key's alarm going off."""
+    """A wake-up: the message that is scheduled for the key's alarm."""
 
     token: int
 

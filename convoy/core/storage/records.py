@@ -1,6 +1,6 @@
 """The records that make up a key in the store. Stored data is forever: see `FORMAT`.
 
-The head row holds what every step needs. Everything that can grow is an entry in one of two
+The head row holds what every draft needs. Everything that can grow is an entry in one of two
 trees: `ids`, which outlives erasure, and `payloads`, which erasure drops whole.
 `entries` says which record lies under which name.
 
@@ -91,12 +91,12 @@ class Watch(Record, frozen=True):
 
 
 class Alarm(Record, frozen=True):
-    """The key's one timer, set for the earliest thing due. Its token is spent when it fires."""
+    """When the earliest of the key's timers is due. Its token is spent when its wake-up comes."""
 
     token: int
     due: float
     deliver_at: float | None = None
-    """When the broker should deliver it; None for at once."""
+    """When the broker should deliver the wake-up; None for at once."""
     sent: bool = False
 
 
@@ -175,7 +175,7 @@ class Wait(Record, frozen=True):
     until: float
     look_at: float
     counter: int | None = None
-    """The key's at the first look. An alarm with a higher token is the second."""
+    """The key's at the first look. A wake-up with a higher token is the second."""
     forwarded: float = 0
     """At the first look, the time up to which the sources had been forwarded."""
     delay: float = 0

@@ -77,7 +77,7 @@ async def run(
                 admin, spool if files else None, ledger, read.unreadable
             )
             counts, calls = tally(embedded), embedded.http.calls
-            later = await summary.count_timers(admin)
+            later = await summary.count_wake_ups(admin)
             failed = bool(trouble or stuck or counts["dropped"])
             if json:
                 left = {"unsettled": +trouble.counts, "stuck": stuck, "scheduled": later}
@@ -89,7 +89,7 @@ async def run(
             if not embedded.broker.try_hosting():
                 say("Another process is running the app, and has the counts of what it did.")
             if later:
-                say(f"{counted(later, 'timer')} set for later; go on with: {site.command('run')}")
+                say(f"{counted(later, 'wake-up')} set for later; go on with: {site.command('run')}")
             if trouble:
                 await summary.print_trouble(site, trouble)
             if stuck:

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from convoy.core.define.handler import Handler
-from convoy.core.execution.step import STEP_SECONDS
+from convoy.core.execution.draft import DRAFT_SECONDS
 from convoy.local.embedded import Embedded
 
 PATIENCE_SECONDS = 15.0
@@ -64,7 +64,7 @@ class Watch:
         self._clock = asyncio.get_running_loop().time
         self._since = self._clock()
         rules = max(w.rule_time_limit for w in embedded.app.convoy.workflows.values())
-        self._longest_step = STEP_SECONDS + rules.total_seconds()
+        self._longest_draft = DRAFT_SECONDS + rules.total_seconds()
         self._in_line = 0
 
     async def has_stalled(self) -> bool:
@@ -81,7 +81,7 @@ class Watch:
         if self._best is not best or in_round:
             self._since = self._clock()
         may_be_working = now.active and now.failures == self._best.failures
-        patience = PATIENCE_SECONDS + (self._longest_step if may_be_working else 0)
+        patience = PATIENCE_SECONDS + (self._longest_draft if may_be_working else 0)
         if self._clock() - self._since <= patience:
             return False
         if may_be_working and (self._is_in_thread() or await self._lines_have_moved()):

@@ -102,7 +102,7 @@ async def _unsettled(admin: Admin) -> AsyncIterator[KeyState]:
                 yield state
 
 
-async def count_timers(admin: Admin) -> int:
+async def count_wake_ups(admin: Admin) -> int:
     """Those that keys wait for. The queues also hold wake-ups that are no longer needed."""
     count = 0
     for workflow in admin.workflows:

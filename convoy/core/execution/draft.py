@@ -1,4 +1,4 @@
-"""One step of one key: the work that goes into one commit."""
+"""A draft: the work that goes into one commit of one key."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -11,21 +11,21 @@ from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.messages import Transaction
 from convoy.core.storage.records import Outcome, Todo
 
-# A step stops running rules at whichever comes first. The rest waits for the next step.
-STEP_TRANSACTIONS = 500
-STEP_BYTES = 400_000
-STEP_SECONDS = 20
+# A draft stops running rules at whichever comes first. The rest waits for the next draft.
+DRAFT_TRANSACTIONS = 500
+DRAFT_BYTES = 400_000
+DRAFT_SECONDS = 20
 
 
 class Resume(NamedTuple):
-    """Asks for another step as soon as this one is committed."""
+    """Asks for another draft as soon as this one is committed."""
 
     charged: str | None = None
     """The blocker whose next attempt that commit counts as a failure."""
 
 
 class Checkpoints(Protocol):
-    """What a step may know of its invocation, and the one write that it may make by itself."""
+    """What a draft may know of its invocation, and the one write that it may make by itself."""
 
     @property
     def is_current(self) -> bool:
@@ -36,10 +36,10 @@ class Checkpoints(Protocol):
         """Whether it then found that another had committed the key."""
 
     async def write(self, change: Callable[[KeyState], None]) -> None:
-        """Store one change to the key as it was last committed, and none of the step's own."""
+        """Store one change to the key as it was last committed, and none of the draft's own."""
 
 
-class Step:
+class Draft:
     """A key's state, and all that deciding its next commit needs to know.
 
     It is bounded in rules run, bytes written and time taken, so that its commit fits the store and
@@ -71,15 +71,15 @@ class Step:
         self.suspect = suspect
         """The message keeps coming back, perhaps because a rule kills the worker."""
         self.charged: str | None = None
-        """From the `Resume` that this step answers."""
+        """From the `Resume` that this draft answers."""
         self.resume: Resume | None = None
         self.outcomes: list[tuple[Transaction, Outcome]] = []
-        """To be reported once the step is committed, as are its `polls`."""
+        """To be reported once the draft is committed, as are its `polls`."""
         self.polls = 0
         self.runs = 0
         self.had_effect = False
         self._recorded = state.recorded
-        self._stop_at = started + STEP_SECONDS
+        self._stop_at = started + DRAFT_SECONDS
         self.executor = executor
         self.entities: Entities = state.entities or Entities(self.workflow)
         state.entities = self.entities
@@ -91,15 +91,15 @@ class Step:
     @property
     def has_room(self) -> bool:
         return (
-            self.runs < STEP_TRANSACTIONS
-            and self.state.payloads.written < STEP_BYTES
+            self.runs < DRAFT_TRANSACTIONS
+            and self.state.payloads.written < DRAFT_BYTES
             and self.clock() < self._stop_at
         )
 
     @property
     def is_full(self) -> bool:
         """Past this, even putting a transaction in line might outgrow the commit."""
-        return self.state.payloads.written >= 2 * STEP_BYTES
+        return self.state.payloads.written >= 2 * DRAFT_BYTES
 
     @property
     def may_run(self) -> bool:
