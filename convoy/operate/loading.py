@@ -19,10 +19,10 @@ from convoy.core.intake.incoming import Incoming
 from convoy.core.intake.source import Delivery, unreadable_message
 from convoy.core.keys import digest
 from convoy.core.spelling import others, pick_filled
-from convoy.csv_cells import mend_ids
+from convoy.files.csv_cells import mend_ids
+from convoy.files.source import Record, SourceFile
 from convoy.runtime.admin import Admin
 from convoy.runtime.unreadables import Kept
-from convoy.source_files import Record, SourceFile
 
 _PER_ROW = 1_000_000  # more transactions than one message may have
 _RERUN = "a rerun of its file"

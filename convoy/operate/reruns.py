@@ -30,7 +30,7 @@ from convoy.core.storage.messages import Transaction
 from convoy.core.storage.records import HELD, Judged
 from convoy.operate.actions import Refused
 from convoy.operate.paging import repeatable
-from convoy.producer import Spool
+from convoy.producer.spool import Spool
 from convoy.runtime.admin import Admin
 
 InTransit = AsyncIterator[tuple[Key, list[Transaction]]]

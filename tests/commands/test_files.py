@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from convoy import ledger_files
 from convoy.core.errors import Malformed
-from convoy.ledger_files import MAX_DOCUMENT, LedgerFile
+from convoy.files import ledger as ledger_files
+from convoy.files.ledger import MAX_DOCUMENT, LedgerFile
 
 LEDGER = [
     {"orderId": "Ü-注文 1", "customerId": "C", "op": "create"},

@@ -13,7 +13,8 @@ from convoy.core.errors import Malformed, TooLarge
 from convoy.local.bus import LocalBus
 from convoy.local.database import Database
 from convoy.ports import QueueOptions
-from convoy.producer import Producer, Spool
+from convoy.producer import Producer
+from convoy.producer.spool import Spool
 from tests.support.amqp_front import namespace
 from tests.support.identity import OwnCredential
 

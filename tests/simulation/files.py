@@ -20,7 +20,8 @@ from convoy.operate import reruns
 from convoy.operate.cli.queued import queued
 from convoy.operate.cli.site import Site
 from convoy.ports import Message
-from convoy.producer import Producer, Spool
+from convoy.producer import Producer
+from convoy.producer.spool import Spool
 from convoy.testing import Fault
 from convoy.testing.simulation.producer import opened
 from convoy.testing.wires import Wire, WiredBus, WiredStore

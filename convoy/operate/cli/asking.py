@@ -10,7 +10,7 @@ from typing import Any
 
 from convoy.core import jsontext
 from convoy.core.errors import Malformed
-from convoy.ledger_files import standard_input
+from convoy.files.opening import standard_input
 from convoy.operate.actions import Refused
 from convoy.operate.cli.output import printable, stdout
 from convoy.operate.results import moment

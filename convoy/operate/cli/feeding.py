@@ -8,15 +8,16 @@ from functools import cache
 from convoy.core.errors import Malformed
 from convoy.core.intake.ledger import LedgerReader
 from convoy.core.jsontext import show
-from convoy.csv_cells import DecimalMark
+from convoy.files.csv_cells import DecimalMark
+from convoy.files.source import SourceFile
 from convoy.operate import reruns
 from convoy.operate.cli.asking import interruptible
 from convoy.operate.cli.output import counted, note
 from convoy.operate.cli.queued import queued
 from convoy.operate.cli.site import Site, current_app
 from convoy.operate.loading import Loading
-from convoy.producer import Producer, Spool
-from convoy.source_files import SourceFile
+from convoy.producer import Producer
+from convoy.producer.spool import Spool
 
 
 @dataclass

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from convoy.azure.webhooks import function_name, route_of
 from convoy.core.errors import Malformed
-from convoy.csv_cells import DecimalMark
+from convoy.files.csv_cells import DecimalMark
 from convoy.local.embedded import Embedded
 from convoy.operate.api.rights import READ, SUBMIT
 from convoy.operate.cli import feeding, summary

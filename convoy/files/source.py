@@ -1,17 +1,18 @@
 """A file as a source's messages: each JSON value or CSV row is one."""
 
 from collections.abc import Iterator
+from functools import partial
 from hashlib import blake2b
-from io import TextIOWrapper
 from os import PathLike
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, Self
 
 from convoy.core import jsontext
 from convoy.core.errors import Malformed
-from convoy.csv_cells import DecimalMark
-from convoy.csv_files import CsvFile
-from convoy.ledger_files import LedgerFile, opened
+from convoy.files.csv_cells import DecimalMark
+from convoy.files.csv_rows import CsvFile
+from convoy.files.ledger import LedgerFile
+from convoy.files.opening import opened
 
 _IN_MEMORY = 1024 * 1024
 _MARK_BYTES = 8
@@ -57,12 +58,8 @@ class SourceFile:
         return bytes(self._marks[(number - 1) * _MARK_BYTES : number * _MARK_BYTES])
 
     def _read(self) -> None:
-        with opened(self.path) as stream:
-            file = (
-                CsvFile(stream, lambda header: (), self._decimal)
-                if isinstance(stream, TextIOWrapper)
-                else LedgerFile(stream, opens_envelopes=False)
-            )
+        as_json = partial(LedgerFile, opens_envelopes=False)
+        with opened(self.path, as_json, lambda header: (), self._decimal) as file:
             self.is_csv = isinstance(file, CsvFile)
             try:
                 for number, value in enumerate(file, 1):

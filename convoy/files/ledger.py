@@ -1,15 +1,10 @@
-"""Reading a ledger file as a stream: JSON Lines, any run of JSON documents, or CSV."""
+"""Reading a ledger file as a stream: JSON Lines, or any run of JSON documents."""
 
 import codecs
 import json
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from io import BufferedReader, RawIOBase, TextIOWrapper
-from os import PathLike
-from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 from convoy.core import jsontext
 from convoy.core.errors import Malformed
@@ -23,37 +18,6 @@ _CHUNK = 1024 * 1024
 _LOOKAHEAD = 64 * 1024  # so that only an unusually long document meets the end of the buffer
 _LONGEST_TOKEN = 12  # what a cut can leave of `-Infinity` or of an escaped surrogate pair
 _BLANK = re.compile("[ \t\r\n\ufeff]*")  # files that were joined keep their byte-order marks
-
-
-def standard_input() -> BinaryIO:
-    if sys.stdin is None:
-        raise Malformed("the standard input is closed, so there is nothing to read from it")
-    return sys.stdin.buffer
-
-
-@contextmanager
-def opened(path: str | PathLike[str]) -> Iterator[BinaryIO | TextIOWrapper]:
-    """The bytes of a JSON file, or the text of a CSV file. `-` is the standard input."""
-    try:
-        opening = nullcontext(standard_input()) if path == "-" else Path(path).open("rb")  # noqa: SIM115
-    except OSError as error:
-        raise Malformed(f"Cannot read {path}: {error.strerror}. Nothing was sent.") from None
-    with opening as raw:
-        stream = BufferedReader(cast(RawIOBase, raw), _LOOKAHEAD)
-        start = stream.peek()
-        encoding = json.detect_encoding(start)
-        text = TextIOWrapper(stream, encoding, errors="replace")
-        try:
-            yield text if _is_csv(start.decode(encoding, "replace"), Path(path)) else stream
-        finally:
-            text.detach().detach()  # or they would close the standard input
-
-
-def _is_csv(start: str, path: Path) -> bool:
-    first, suffix = start.lstrip(" \t\r\n\ufeff")[:1], path.suffix.lower()
-    if first in ("", "{") or suffix in (".json", ".jsonl", ".ndjson"):
-        return False
-    return first != "[" or suffix in (".csv", ".tsv")
 
 
 class LedgerFile:

@@ -1,110 +1,32 @@
-"""Sending transactions to the ledger queue, in order and in messages that fit.
-
-async with Producer.connect(connection_string, ledger="contoso") as producer:
-    await producer.send([{"id": "t1", "orderId": "A-1", "op": "create"}])
-"""
+"""Checking transactions and cutting them into ledger messages, before any is sent."""
 
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from hashlib import blake2b
-from io import TextIOWrapper
 from os import SEEK_END, PathLike
 from tempfile import SpooledTemporaryFile
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Protocol, Self
 from uuid import uuid4
 
 from convoy.core import ids, jsontext
 from convoy.core.define.fields import identifier
 from convoy.core.errors import Malformed, TooLarge
 from convoy.core.intake.envelopes import ALIAS, ShapeOf
-from convoy.core.intake.ledger import LEDGER_QUEUE, MAX_NESTING, MAX_TRANSACTION_BYTES, nesting
-from convoy.core.jsontext import show
-from convoy.core.keys import session_for
+from convoy.core.intake.ledger import MAX_NESTING, MAX_TRANSACTION_BYTES, nesting
 from convoy.core.spelling import others, pick_filled
-from convoy.csv_cells import DecimalMark, id_columns
-from convoy.csv_files import CsvFile
-from convoy.gathering import BODY_BYTES, TRANSACTIONS_PER_MESSAGE, LedgerSender
-from convoy.ledger_files import LedgerFile, opened
-from convoy.ports import Bus
-
-if TYPE_CHECKING:
-    from azure.core.credentials_async import AsyncTokenCredential
-
-__all__ = ["Producer", "Spool"]
+from convoy.files.csv_cells import DecimalMark, id_columns
+from convoy.files.ledger import LedgerFile
+from convoy.files.opening import opened
+from convoy.producer.sender import BODY_BYTES, TRANSACTIONS_PER_MESSAGE
 
 _SPOOLED_IN_MEMORY = 8 * 1024 * 1024
 _LONGEST_BATCH = 100
 _HASH_BYTES = 10
 _NO_HASH_YET = b"\0" * (2 * _HASH_BYTES)  # no JSON text has these bytes
 _UNNAMED = re.compile(_NO_HASH_YET + rb"-(\d+)")
-
-
-class Producer:
-    """Sends to one ledger, in the order of its calls. Tasks that share it share messages."""
-
-    def __init__(self, bus: Bus, ledger: str, prefix: str = "") -> None:
-        try:
-            self._sender = LedgerSender(bus, prefix + LEDGER_QUEUE, session_for(ledger))
-        except UnicodeEncodeError:
-            raise Malformed(f"The ledger's name, {show(ledger)}, is not valid Unicode.") from None
-
-    @classmethod
-    @asynccontextmanager
-    async def connect(
-        cls,
-        service_bus: str,
-        *,
-        ledger: str,
-        credential: "AsyncTokenCredential | None" = None,
-        prefix: str = "",
-    ) -> AsyncIterator[Self]:
-        """To Azure: by connection string, or by a namespace's host name and a `credential`."""
-        from convoy.azure.bus import AzureBus  # the SDK is slow to import
-
-        setting = "ServiceBusConnection" + ("__fullyQualifiedNamespace" if credential else "")
-        async with AzureBus({setting: service_bus}, credential) as bus:
-            yield cls(bus, ledger, prefix)
-
-    async def send(self, transactions: Iterable[Any]) -> int:
-        """Send transactions, or none if one is past a limit. Returns how many there were.
-
-        After `Unavailable`, send them all again: those with an `id` take effect once.
-        """
-        with Spool() as spool:
-            spool.add(transactions)
-            if not spool.transactions:
-                return 0
-            if (body := spool.only_body()) is None:
-                return await self.send_spool(spool)
-        await self._sender.send_shared(spool.transactions, body)
-        return spool.transactions
-
-    async def send_files(
-        self,
-        *paths: str | PathLike[str],
-        batch: str | None = None,
-        decimal: DecimalMark | None = None,
-    ) -> int:
-        """Send JSON or CSV files, or nothing if one is refused. Sending one again changes nothing.
-
-        Transactions with no `id` need a `batch`, whose name and their position give them one. A
-        new name declares them all new. Under one name, a file may grow at its end.
-
-        `decimal` is the decimal mark of CSV files whose numbers could be read in two ways.
-        """
-        with Spool() as spool:
-            for path in paths:
-                spool.add_file(path, batch, decimal)
-            if batch is None:
-                spool.require_ids("a batch name")
-            return await self.send_spool(spool)
-
-    async def send_spool(self, spool: "Spool") -> int:
-        await self._sender.send_whole(iter(spool))
-        return spool.transactions
 
 
 class Reading(Protocol):
@@ -192,12 +114,8 @@ class Spool:
         decimal: DecimalMark | None = None,
     ) -> None:
         """`-` is the standard input."""
-        with opened(path) as stream:
-            file = (
-                CsvFile(stream, self._id_columns, decimal)
-                if isinstance(stream, TextIOWrapper)
-                else LedgerFile(stream, self._shape_of)
-            )
+        as_json = partial(LedgerFile, shape_of=self._shape_of)
+        with opened(path, as_json, self._id_columns, decimal) as file:
             self._add_lines(str(path), enumerate(file, 1), batch, lambda: file.place)
 
     def add_read(self, file: Reading, batch: str | None = None) -> None:

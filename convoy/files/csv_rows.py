@@ -15,7 +15,7 @@ from typing import TextIO
 from convoy.core.errors import Malformed
 from convoy.core.jsontext import show
 from convoy.core.spelling import fold_field
-from convoy.csv_cells import DecimalMark, Numbers
+from convoy.files.csv_cells import DecimalMark, Numbers
 
 Row = dict[str, str]
 IdColumns = Callable[[Sequence[str]], Sequence[str]]
