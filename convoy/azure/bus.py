@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, Final, NamedTuple, Self
+from typing import Any, Final, Self
 
 from azure.core.credentials_async import AsyncTokenCredential
 from azure.core.exceptions import ResourceNotFoundError
@@ -17,7 +17,7 @@ from azure.servicebus.aio.management import ServiceBusAdministrationClient
 from convoy.azure import DEFAULT_CONNECTION, failures
 from convoy.azure.connection import HTTP_OPTIONS, Connection
 from convoy.azure.reading import Reader, as_peeked
-from convoy.azure.sender import SharedSender, fits
+from convoy.azure.sender import Batch, SharedSender, fits
 from convoy.core.errors import Misconfigured, TooLarge, Unavailable
 from convoy.ports import (
     DEAD,
@@ -66,7 +66,7 @@ class AzureBus:
     async def send(self, queue: str, messages: Sequence[Message]) -> None:
         sender = self._senders.get(queue) or self._new_sender(queue)
         for batch in _batches(messages):
-            failure = await sender.send(*batch)
+            failure = await sender.send(batch)
             if failure and failures.is_too_large(failure):
                 raise TooLarge(f"A message is larger than {queue!r} accepts. Send less in each.")
             if failure:
@@ -215,23 +215,18 @@ class AzureBus:
             raise Unavailable(f"Could not {verb} {queue!r}: {failures.explain(error)}.") from None
 
 
-class _Batch(NamedTuple):
-    messages: list[ServiceBusMessage]
-    size: int
-
-
-def _batches(messages: Sequence[Message]) -> Iterator[_Batch]:
+def _batches(messages: Sequence[Message]) -> Iterator[Batch]:
     batch: list[ServiceBusMessage] = []
     total = 0
     for message in messages:
         converted, size = _convert(message)
         if batch and not fits(len(batch) + 1, total + size):
-            yield _Batch(batch, total)
+            yield Batch(batch, total)
             batch, total = [], 0
         batch.append(converted)
         total += size
     if batch:
-        yield _Batch(batch, total)
+        yield Batch(batch, total)
 
 
 def _convert(message: Message) -> tuple[ServiceBusMessage, int]:

@@ -7,6 +7,7 @@ import azure.functions as func
 from convoy.azure.invocation import watched_invocation
 from convoy.azure.receiving import receive
 from convoy.core.intake.ledger import LEDGER_QUEUE
+from convoy.ports import DEAD
 from convoy.runtime import dead_letters
 from convoy.runtime.deadline import Allowance
 
@@ -23,7 +24,7 @@ def add_drains(app: func.Blueprint, convoy: "Convoy", allowance: Allowance) -> N
         @app.function_name(function)
         @app.service_bus_queue_trigger(
             arg_name="message",
-            queue_name=f"{convoy.queue_of(queue)}/$deadletterqueue",
+            queue_name=convoy.queue_of(queue) + DEAD,
             connection=convoy.connection,
             data_type="string",  # or a text value would fail here too, and come round for ever
         )

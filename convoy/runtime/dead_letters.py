@@ -11,7 +11,6 @@ message is sent on first, as in `whole_queue`, and this one follows *in turn*: i
 an ordinary message, unless a later one has already reached the key.
 """
 
-import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -26,6 +25,7 @@ from convoy.runtime import telemetry
 from convoy.runtime.engine import Engine, Received
 from convoy.runtime.patience import patiently
 from convoy.runtime.routing import as_recovered
+from convoy.runtime.side_by_side import all_of
 from convoy.runtime.sources.foreign_letters import ForeignLetters
 from convoy.runtime.sources.whole_queue import delivery_of
 
@@ -50,10 +50,7 @@ async def sweep(engine: Engine) -> None:
     sweeps += [partial(_sweep_feed, engine, name, it.feed) for name, it in feeds if it.feed]
     for name, queue in engine.queues.items():
         sweeps.append(partial(take, queue, partial(_recover_own, engine, name)))
-    runs = (patiently(each, _PATIENCE_SECONDS) for each in sweeps)
-    # One queue's trouble must not keep the sweep from the others.
-    for failure in filter(None, await asyncio.gather(*runs, return_exceptions=True)):
-        raise failure
+    await all_of(patiently(each, _PATIENCE_SECONDS) for each in sweeps)
 
 
 async def _recover_own(engine: Engine, queue: str, letter: Peeked) -> None:

@@ -1,6 +1,5 @@
 """One instance of the app at work: what each trigger does with what it is given."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -43,6 +42,7 @@ from convoy.runtime.patience import patiently
 from convoy.runtime.prefix import with_prefix
 from convoy.runtime.repository import Repository
 from convoy.runtime.routing import Router, as_recovered
+from convoy.runtime.side_by_side import all_of
 from convoy.runtime.sources.takeover import Takeover
 from convoy.runtime.sources.whole_queue import WholeQueue
 from convoy.runtime.unreadables import Unreadables
@@ -154,10 +154,7 @@ class Engine:
     async def monitor(self) -> None:
         self.router.lead()
         with telemetry.span("monitor batch", None):
-            runs = (monitor.run() for monitor in self.monitors.values())
-            # One workflow's trouble must not keep the batch from the others.
-            for failure in filter(None, await asyncio.gather(*runs, return_exceptions=True)):
-                raise failure
+            await all_of(monitor.run() for monitor in self.monitors.values())
             unreadable = await patiently(self.unreadables.count_open)
             await self.logbook.prune()
         telemetry.gauges["todos"].set(unreadable, {"workflow": LEDGER_QUEUE})

@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 from convoy.core.errors import Unavailable
 
 _T = TypeVar("_T")
+_STOPPED = "The sender was stopped."
 
 
 @dataclass(slots=True)
@@ -39,8 +40,15 @@ class Gatherer(Generic[_T]):
             self._driver = asyncio.create_task(self._drive(), context=Context())
         await call.outcome
 
+    async def stop(self, seconds: float) -> None:
+        """Fail every call, and wait that long for the one on the wire to let go."""
+        self._fail_all(Unavailable(_STOPPED))
+        if self._driver:
+            self._driver.cancel()
+            await asyncio.wait([self._driver], timeout=seconds)
+
     async def _drive(self) -> None:
-        failure: Exception = Unavailable("The sender was stopped.")
+        failure: Exception = Unavailable(_STOPPED)
         try:
             while calls := self._still_waiting():
                 for call in calls[: await self._send_front(calls)]:
@@ -50,8 +58,11 @@ class Gatherer(Generic[_T]):
             failure = error
         finally:
             # Those that wait fail too, or they would overtake what has to be sent again.
-            for call in self._still_waiting():
-                call.outcome.set_exception(failure)
+            self._fail_all(failure)
+
+    def _fail_all(self, failure: Exception) -> None:
+        for call in self._still_waiting():
+            call.outcome.set_exception(failure)
 
     def _still_waiting(self) -> list[Call[_T]]:
         self._waiting = [call for call in self._waiting if not call.outcome.done()]

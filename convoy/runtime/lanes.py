@@ -16,11 +16,11 @@ That leaves three kinds.
 import asyncio
 import gc
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import starmap
-from typing import Final, TypeVar
+from typing import Final
 
 from convoy.core.errors import Damaged, Interrupted
 from convoy.core.execution import draft as limits
@@ -31,11 +31,11 @@ from convoy.ports import Backend
 from convoy.runtime.consumer import Consumer, MustRunAlone, Seat, Stuck, Trip
 from convoy.runtime.patience import patiently
 from convoy.runtime.routing import Router
+from convoy.runtime.side_by_side import all_of
 from convoy.runtime.sidings import RECHECK_SECONDS, Sidings
 from convoy.runtime.telemetry import log
-from convoy.runtime.wake_ups import gathered
+from convoy.runtime.wake_ups import grouped
 
-_T = TypeVar("_T")
 _YOUNG_OBJECTS: Final = 10_000
 
 
@@ -86,11 +86,11 @@ class _Run:
         if len(waiting) > 1 and not in_turns:
             _collect_garbage_less_often()
             runs = (self._of_one_key(requests, alone=False) for requests in waiting)
-            waiting = [left for left in await _all_of(runs) if left]
+            waiting = [left for left in await all_of(runs) if left]
         for requests in waiting:
             await self._of_one_key(requests, alone=True)
         if wake_ups := self._trip.wake_ups:
-            await _all_of(starmap(self._wake, gathered(wake_ups.values(), self._owner.clock())))
+            await all_of(starmap(self._wake, grouped(wake_ups.values(), self._owner.clock())))
 
     async def _wake(self, due: float | None, wakes: list[Wake]) -> None:
         await patiently(partial(self._owner.router.send, wakes, due=due, trace=self._trace))
@@ -148,13 +148,3 @@ def _collect_garbage_less_often() -> None:
     """
     if 0 < gc.get_threshold()[0] < _YOUNG_OBJECTS:
         gc.set_threshold(_YOUNG_OBJECTS)
-
-
-async def _all_of(work: Iterable[Awaitable[_T]]) -> list[_T]:
-    """Side by side. One failure cuts no neighbour's call short."""
-    results = []
-    for result in await asyncio.gather(*work, return_exceptions=True):
-        if isinstance(result, BaseException):
-            raise result
-        results.append(result)
-    return results

@@ -1,4 +1,4 @@
-"""The wake-ups that the keys of one lane message need, gathered into few messages.
+"""The wake-ups that the keys of one lane message need, grouped into few messages.
 
 A lane runs one message at a time. If a service hangs for a hundred of its keys, a hundred separate
 retries would keep it a hundred times as long as one message of them all. Jitter has spread their
@@ -42,7 +42,7 @@ def _firm(head: Head) -> float:
     return min(filter(None, times), default=inf)
 
 
-def gathered(wake_ups: Iterable[WakeUp], now: float) -> Iterator[tuple[float | None, list[Wake]]]:
+def grouped(wake_ups: Iterable[WakeUp], now: float) -> Iterator[tuple[float | None, list[Wake]]]:
     """Each group, with when it is due. None is early, and none later than it may be."""
     groups: list[list[WakeUp]] = []
     latest = -inf
