@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from msgspec.structs import replace
 
 from convoy.core.outgoing.replies import iso
-from convoy.core.storage import entries
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import Acted, Blocked, Entry, Judged, Moved, Polled, Sent, Stepped
+from convoy.operate.paging import Place, bad_cursor
 from convoy.operate.results import Event, KeyName, Sequel, TransactionView, moment
 
 _LONGEST_FOLD = 2000
@@ -16,13 +16,24 @@ _NEAR = 2000
 _TOO_LATE = ("any more", "something else now", "is not open", "look again")
 
 
-async def events(state: KeyState, start: int | None, *, oldest_first: bool) -> AsyncIterator[Event]:
-    """Those beyond the entry `start`."""
-    async for number, entry in (_after if oldest_first else _before)(state, start):
-        yield _event(number, entry)
+def events(
+    state: KeyState, cursor: str | None, *, oldest_first: bool, fold: bool
+) -> AsyncIterator[Event]:
+    """Those beyond the cursor, which is that of an event's `place`."""
+    start = Place.read(cursor).item
+    if start and not (start.isdecimal() and len(start) <= 12):
+        raise bad_cursor()
+    edge = int(start) if start else None
+    found = state.history(edge or 0) if oldest_first else _before(state, edge)
+    each = (_event(number, entry) async for number, entry in found)
+    return _folded(each) if fold else each
 
 
-async def folded(each: AsyncIterator[Event]) -> AsyncIterator[Event]:
+def place(event: Event) -> Place:
+    return Place(str(event.number))
+
+
+async def _folded(each: AsyncIterator[Event]) -> AsyncIterator[Event]:
     """With each run of routine polls as one event, which has the number of its last."""
     run: Event | None = None
     async for event in each:
@@ -40,7 +51,7 @@ async def folded(each: AsyncIterator[Event]) -> AsyncIterator[Event]:
 
 async def sequel(state: KeyState, action: int, id: str) -> tuple[Sequel, str]:
     """How a transaction fared at the turn that an action gave it, and words to end a receipt."""
-    async for number, entry in _after(state, action):
+    async for number, entry in state.history(action):
         if isinstance(entry, Judged) and entry.transaction.id == id:
             if entry.outcome in ("applied", "parked"):
                 return "applied", ""
@@ -69,13 +80,6 @@ async def _before(state: KeyState, before: int | None) -> AsyncIterator[tuple[in
         for item in page:
             yield item
         before = page[-1][0]
-
-
-async def _after(state: KeyState, after: int | None) -> AsyncIterator[tuple[int, Entry]]:
-    start, stop = entries.history((after or 0) + 1), entries.end_of(entries.HISTORY)
-    async for name, _ in state.payloads.items(start, stop):
-        if entry := await state.entry(name):
-            yield entries.number_of(name), entry
 
 
 def _event(number: int, entry: Entry) -> Event:

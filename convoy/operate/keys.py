@@ -7,8 +7,6 @@ from typing import Any, Literal
 
 from msgspec import Raw
 
-from convoy.core import jsontext
-from convoy.core.define.lifecycle import Entity
 from convoy.core.define.order import Order
 from convoy.core.errors import Conflict
 from convoy.core.execution import journal
@@ -20,13 +18,16 @@ from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import HELD, REJECTED, Moved
 from convoy.operate import census, history, offers
 from convoy.operate.catalogue import operator_ops
+from convoy.operate.entities import entity_names, entity_view
 from convoy.operate.lookup import NotFound, heads, refuse_blanks, stored, workflow_named
 from convoy.operate.paging import (
+    COUNTED_AT_ONCE,
+    MAX_PAGE_SIZE,
     PAGE_SIZE,
     Looks,
     Place,
-    bad_cursor,
     check_limit,
+    count_of,
     page_of,
     repeatable,
 )
@@ -53,7 +54,6 @@ from convoy.runtime.admin import Admin
 from convoy.runtime.listing import Wanted
 
 _FIRST_FEW = 20
-_COUNTED_AT_ONCE = 10_000
 
 
 class Keys:
@@ -106,7 +106,7 @@ class Keys:
         """How many keys a listing with these filters has, a stretch at a time."""
         named = workflow_named(self._admin, workflow)
         wanted = Wanted(named, state, customer, id, prefix, search, since, before)
-        found, more = await self._admin.listing.page(wanted, cursor, _COUNTED_AT_ONCE)
+        found, more = await self._admin.listing.page(wanted, cursor, COUNTED_AT_ONCE)
         return Count(len(found), more)
 
     @repeatable
@@ -117,7 +117,14 @@ class Keys:
         their hold or a to-do, and then those that have a transaction with this very id.
         """
         check_limit(limit)
-        return await search(self._admin, text, cursor, limit)
+        page = await search(self._admin, text, cursor, limit)
+        return Page(await with_summaries(self._admin, page.items), page.cursor)
+
+    @repeatable
+    async def count_search(self, text: str, *, cursor: str | None = None) -> Count:
+        """How many keys a search finds, a stretch at a time."""
+        page = await search(self._admin, text, cursor, MAX_PAGE_SIZE)
+        return Count(len(page.items), page.cursor)
 
     @repeatable
     async def show(self, key: Key) -> KeyDetail:
@@ -172,14 +179,19 @@ class Keys:
 
         `fold` gives each run of routine polls as one event.
         """
-        state, start = await stored(self._admin, key), Place.read(cursor).item
-        if start and not (start.isdecimal() and len(start) <= 12):
-            raise bad_cursor()
+        state = await stored(self._admin, key)
+        events = history.events(state, cursor, oldest_first=order == "oldest", fold=fold)
+        return await page_of(((history.place(it), it) async for it in events), limit, _weight)
+
+    @repeatable
+    async def count_history(
+        self, key: Key, *, fold: bool = False, cursor: str | None = None
+    ) -> Count:
+        """How many events a key's history has, a stretch at a time."""
         events = history.events(
-            state, int(start) if start else None, oldest_first=order == "oldest"
+            await stored(self._admin, key), cursor, oldest_first=True, fold=fold
         )
-        events = history.folded(events) if fold else events
-        return await page_of(((Place(str(it.number)), it) async for it in events), limit, _weight)
+        return await count_of(history.place(it) async for it in events)
 
     @repeatable
     async def subqueue(
@@ -210,21 +222,25 @@ class Keys:
     ) -> Page[EntityView]:
         """A key's entities by kind and id: all, or those of one `kind`, or the `unfinished`."""
         refuse_blanks(kind=kind)
-        state, prefix = await stored(self._admin, key), entries.entity(kind) if kind else ""
-        start = max(Place.read(cursor).item, prefix)
+        state = await stored(self._admin, key)
+        names = entity_names(state, Place.read(cursor).item, kind, unfinished=unfinished)
+        looks = ((Place(name), await self._entity(state, name)) async for name in names)
+        return await page_of(looks, limit, lambda entity: len(entity.fields))
 
-        async def looks() -> Looks[EntityView]:
-            if unfinished:
-                for name in sorted(state.head.live):
-                    if name > start and name.startswith(prefix):
-                        yield Place(name), await self._entity(state, name)
-                return
-            async for name in state.entity_names(start):
-                if not name.startswith(prefix):
-                    return
-                yield Place(name), await self._entity(state, name)
-
-        return await page_of(looks(), limit, lambda entity: len(entity.fields))
+    @repeatable
+    async def count_entities(
+        self,
+        key: Key,
+        *,
+        kind: str | None = None,
+        unfinished: bool = False,
+        cursor: str | None = None,
+    ) -> Count:
+        """How many entities a key's list with these filters has, a stretch at a time."""
+        refuse_blanks(kind=kind)
+        state = await stored(self._admin, key)
+        names = entity_names(state, Place.read(cursor).item, kind, unfinished=unfinished)
+        return await count_of(Place(name) async for name in names)
 
     @repeatable
     async def entity(self, key: Key, entity: str) -> EntityView:
@@ -266,21 +282,7 @@ class Keys:
         return await KeyView(state, self._admin.workflows[key.workflow]).export()
 
     async def _entity(self, state: KeyState, name: str) -> EntityView | None:
-        # Not through the workflow: an operator most needs to see what its code cannot read.
-        snapshot = await state.snapshot(name)
-        if snapshot is None:
-            return None
-        kind, entity = (
-            entries.kind_and_id(name)[0],
-            Entity.model_validate(jsontext.decode(snapshot.data)),
-        )
-        workflow = self._admin.workflows[state.head.key.workflow]
-        lifecycle = workflow.by_kind.get(kind)
-        current = lifecycle.renamed.get(entity.state, entity.state) if lifecycle else entity.state
-        watch = state.head.live.get(name)
-        due = moment(watch.due) if watch and watch.due is not None else None
-        about = kind, entity.id, current, entity.entered, watch is None, due, snapshot.data
-        return EntityView(*about, await offers.for_entity(state, workflow, name))
+        return await entity_view(state, self._admin.workflows[state.head.key.workflow], name)
 
     async def _todos(self, state: KeyState, after: str, limit: int) -> Page[TodoView]:
         looks = (

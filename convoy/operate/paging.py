@@ -10,7 +10,7 @@ from convoy.core import jsontext
 from convoy.core.errors import Malformed
 from convoy.core.outgoing.index import Reason
 from convoy.core.storage.key_state import KeyState
-from convoy.operate.results import Page
+from convoy.operate.results import Count, Page
 from convoy.runtime.admin import Admin
 from convoy.runtime.patience import patiently
 
@@ -19,6 +19,8 @@ MAX_PAGE_SIZE = 1000
 _MAX_LOOKS = 2000  # a filter that matches little ends its page early, so no call takes long
 _PAGE_BYTES = 4_000_000
 _READ_SECONDS = 3
+COUNTED_AT_ONCE = 10_000
+_COUNT_SECONDS = 0.5
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
@@ -76,6 +78,17 @@ async def page_of(
     return Page(items, None)
 
 
+async def count_of(places: AsyncIterator[Place]) -> Count:
+    """One stretch of a list, given the place of each of its items."""
+    clock = asyncio.get_running_loop().time
+    count, last, until = 0, Place(), clock() + _COUNT_SECONDS
+    async for place in places:
+        if count == COUNTED_AT_ONCE or (count and clock() > until):
+            return Count(count, last.cursor)
+        count, last = count + 1, place
+    return Count(count, None)
+
+
 async def walk(
     admin: Admin,
     workflows: Iterable[str],
@@ -95,12 +108,21 @@ async def walk(
 
 async def every(fetch: Callable[..., Awaitable[Any]]) -> AsyncIterator[Any]:
     """The items of all pages: `every(partial(operations.overview.todos, role="finance"))`."""
-    cursor = None
-    while True:
-        page = await fetch(cursor=cursor)
+    async for page in _answers(fetch):
         for item in page.items:
             yield item
-        if (cursor := page.cursor) is None:
+
+
+async def total(count: Callable[..., Awaitable[Count]]) -> int:
+    """The sum of all stretches: `await total(partial(operations.keys.count, "orders"))`."""
+    return sum([stretch.count async for stretch in _answers(count)])
+
+
+async def _answers(fetch: Callable[..., Awaitable[Any]]) -> AsyncIterator[Any]:
+    cursor = None
+    while True:
+        yield (answer := await fetch(cursor=cursor))
+        if (cursor := answer.cursor) is None:
             return
         await asyncio.sleep(0)  # embedded reads never wait, and only the loop frees a page's walk
 

@@ -19,7 +19,6 @@ from convoy.core.storage.key_state import KeyState
 from convoy.operate.lookup import checked
 from convoy.operate.paging import MAX_PAGE_SIZE, Looks, Place, bad_cursor, page_of, walk
 from convoy.operate.results import ListedKey, Page
-from convoy.operate.summaries import with_summaries
 from convoy.runtime.admin import Admin
 from convoy.runtime.listing import Wanted
 
@@ -35,7 +34,7 @@ async def search(admin: Admin, text: str, cursor: str | None, limit: int) -> Pag
     page = await look(admin, Wanted(workflow, search=text), place.after or None, limit)
     turn += page.cursor is None
     following = Place(after=page.cursor or "", source=str(turn)).cursor
-    return Page(await with_summaries(admin, page.items), following if turn < len(turns) else None)
+    return Page(page.items, following if turn < len(turns) else None)
 
 
 async def _names(admin: Admin, wanted: Wanted, cursor: str | None, limit: int) -> Page[ListedKey]:

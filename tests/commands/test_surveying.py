@@ -40,3 +40,19 @@ def test_a_cause_is_counted_found_and_acted_on_by_its_group(convoy):
     assert "Total: 7" in convoy("keys", "orders", "--summaries").out
     assert "Lines" in convoy("show", "orders", "C").out
     assert "No send waits." in convoy("sends").out
+
+
+def test_a_list_that_is_cut_short_says_how_long_it_is(convoy):
+    held = [each for n in range(201) for each in order(f"K-{n}", "x")]
+    commands = [
+        {"deviceId": "M", "op": "command", "command": "remoteConnect", "effectiveAt": at}
+        for at in (f"21{n:02}-01-01T00:00Z" for n in range(24))
+    ]
+    long = [*order("L", *["1"] * 58), {"deviceId": "M", "op": "register"}, *commands]
+    convoy("run", convoy.file(*held, *long))
+
+    for command in (["held"], ["todos", "orders"], ["search", "k-"], ["keys", "orders", "--prefix", "K"]):
+        assert "These are the first 200 of 201." in convoy(*command).out
+    assert "These are the latest 50 of 60." in convoy("show", "orders", "L").out
+    assert "These are the latest" not in convoy("show", "orders", "L", "--history", 60).out
+    assert "State, 20 of 25" in convoy("show", "devices", "M").out

@@ -254,6 +254,9 @@ def test_every_route_in_the_openapi_document_answers_with_the_fields_that_it_lis
             check(path)
         check("causes", of="todos")
         check("search", text="T")
+        check("search/count", text="T")
+        check("key/history/count", **key)
+        check("key/entities/count", **key)
         check("keys/count", workflow="tabs")
         check("key/entities/one", **key, entity="tab/T")
         for path in ("key", "key/history", "key/todos", "key/entities", "key/entity"):

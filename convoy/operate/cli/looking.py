@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from convoy.core.keys import Key
-from convoy.core.storage.entries import Cause
-from convoy.core.storage.records import HELD, LATE
 from convoy.operate.cli.asking import given_time
 from convoy.operate.cli.invoking import NEEDS_ATTENTION
+from convoy.operate.cli.key_report import PARKED, parked_row, print_history, print_key
 from convoy.operate.cli.options import (
     AnyKey,
     AnyWorkflow,
@@ -27,14 +26,12 @@ from convoy.operate.cli.options import (
 )
 from convoy.operate.cli.output import brief, counted, emit, listing, note, say, table, when
 from convoy.operate.cli.site import Site, open_site
-from convoy.operate.cli.summary import print_hold, rejection_steps
 from convoy.operate.lookup import NotFound, hold_kind
 from convoy.operate.overview import LONGEST_COUNT_SECONDS
-from convoy.operate.paging import MAX_PAGE_SIZE, every
-from convoy.operate.results import Event, KeyDetail, KeyName, ParkedView, Status
+from convoy.operate.paging import MAX_PAGE_SIZE, every, total
+from convoy.operate.results import Event, KeyName, Status
 
 _KEY = ("WORKFLOW", "KEY", "CUSTOMER")
-_PARKED = ("ID", "OP", "SEQUENCE", "RECEIVED", "REASON")
 
 
 async def status(data: Data = None, azure: Azure = False, json: Json = False) -> None:
@@ -95,25 +92,16 @@ async def todos(
 ) -> None:
     """List the open to-dos."""
     async with open_site(data, azure) as site:
-        fetch = site.operations.overview.todos
+        filters: dict[str, Any] = {
+            "customer": customer, "type": type, "role": role, "error": error, "group": group,
+        }  # fmt: skip
         shown = await listing(
-            every(
-                partial(
-                    fetch,
-                    workflow,
-                    customer=customer,
-                    type=type,
-                    role=role,
-                    error=error,
-                    group=group,
-                )
-            ),
+            every(partial(site.operations.overview.todos, workflow, **filters)),
             json,
             (*_KEY, "TYPE", "ROLE", "OPENED", "TO DO"),
             lambda it: (*_names(it.key), it.type, it.role, it.opened, it.text),
-            "No open to-do matches."
-            if any((type, role, error, group, customer))
-            else "No to-dos are open.",
+            "No open to-do matches." if any(filters.values()) else "No to-dos are open.",
+            partial(_count_waiting, site, "todos", workflow, filters),
         )
         if shown:
             first = shown[0].key
@@ -134,9 +122,11 @@ async def held(
 ) -> None:
     """List the keys whose transactions wait their turn, whether they have a to-do yet or not."""
     async with open_site(data, azure) as site:
-        fetch, kind = site.operations.overview.held, hold_kind(type)
+        filters: dict[str, Any] = {
+            "customer": customer, "type": hold_kind(type), "error": error, "group": group,
+        }  # fmt: skip
         await listing(
-            every(partial(fetch, workflow, customer=customer, type=kind, error=error, group=group)),
+            every(partial(site.operations.overview.held, workflow, **filters)),
             json,
             (*_KEY, "WAITING", "SINCE", "TYPE", "REASON"),
             lambda it: (
@@ -147,7 +137,8 @@ async def held(
                     else (None, it.window and it.window.reason)
                 ),
             ),
-            "No held key matches." if any((type, error, group, customer)) else "No key is held.",
+            "No held key matches." if any(filters.values()) else "No key is held.",
+            partial(_count_waiting, site, "held", workflow, filters),
         )
 
 
@@ -178,29 +169,16 @@ async def keys(
     async with open_site(data, azure) as site:
         now = site.admin.clock()
         filters: dict[str, Any] = {
-            **{"state": state, "customer": customer, "id": id, "prefix": prefix, "search": search},
-            **{"since": given_time(since, now), "before": given_time(before, now)},
-        }
+            "state": state, "customer": customer, "id": id, "prefix": prefix, "search": search,
+            "since": given_time(since, now), "before": given_time(before, now),
+        }  # fmt: skip
+        find = partial(site.operations.keys.find, workflow, summaries=summaries, **filters)
         await listing(
-            every(
-                partial(
-                    site.operations.keys.find,
-                    workflow,
-                    **filters,
-                    summaries=summaries,
-                    limit=MAX_PAGE_SIZE,
-                )
-            ),
+            every(partial(find, limit=MAX_PAGE_SIZE)),
             json,
             (
-                "KEY",
-                "CUSTOMER",
-                "STATE",
-                "HOLD",
-                "TRANSACTIONS",
-                "WAITING",
-                "TO-DOS",
-                "LAST ACTIVE",
+                *("KEY", "CUSTOMER", "STATE", "HOLD"),
+                *("TRANSACTIONS", "WAITING", "TO-DOS", "LAST ACTIVE"),
                 *["SUMMARY"] * summaries,
             ),
             lambda it: (
@@ -209,6 +187,7 @@ async def keys(
                 *[brief(it.summary)] * summaries,
             ),
             "No key matches." if any(filters.values()) else "No key is stored.",
+            partial(total, partial(site.operations.keys.count, workflow, **filters)),
         )
 
 
@@ -227,19 +206,18 @@ async def show(
     async with open_site(data, azure) as site:
         keys, named = site.operations.keys, await site.operations.find(workflow, key, customer)
         await _require_stored(site, named)
-        detail, events = await keys.show(named), list[Event]()
+        detail, events, is_all = await keys.show(named), list[Event](), True
         async for event in every(partial(keys.history, named, fold=not json)):
             if len(events) == history:
+                is_all = False
                 break
             events.append(event)
         events.reverse()
         if json:
             emit({"detail": detail, "history": events})
             return
-        await _print_key(site, detail)
-        _section("History", ("TIME", "EVENT", "ABOUT", "OUTCOME", "DETAIL"), [*map(_event, events)])
-        if events and len(events) == history:
-            say(f"These are the latest {history:,}. --history N shows more.")
+        await print_key(site, detail)
+        await print_history(site, named, events, is_all=is_all)
 
 
 async def _require_stored(site: Site, key: Key) -> None:
@@ -248,73 +226,6 @@ async def _require_stored(site: Site, key: Key) -> None:
         for other in (await site.operations.keys.find(key.workflow, id=key.id, limit=1)).items:
             show = site.command("show", key=other.key.key)
             raise NotFound(f"nothing is stored for {key}, but there is {other.key.key}: {show}")
-
-
-async def _print_key(site: Site, detail: KeyDetail) -> None:
-    key = detail.key.key
-    has_state = detail.erased or site.admin.workflows[key.workflow].lifecycles
-    state = f"{detail.state or 'not created'}, " if has_state else ""
-    say(f"{key}: {state}{counted(detail.transactions, 'transaction')}")
-    if summary := detail.summary:
-        say(f"Its summary failed: {summary.error}" if summary.error else brief(summary))
-    window = detail.window
-    if window and window.last:
-        say(f"It has reached {window.field} {window.last}, with {window.last_transaction_id!r}.")
-    if detail.hold or HELD in detail.subqueues:
-        say()
-        say("In its window" if window and window.reason and not detail.hold else "Held")
-        await print_hold(site, key)
-    if detail.blocking:
-        say(f"  It reads: {bytes(detail.blocking.fields).decode()}")
-    for name, page in (("Waiting", detail.waiting), ("Rejected", detail.rejected)):
-        _section(name, _PARKED, [*map(_parked, page.items)])
-    for rejected in detail.rejected.items[:1]:
-        for step in rejection_steps(site, key, rejected.transaction.id):
-            say(f"  {step}")
-    if window and any((it.reason or "").startswith(LATE) for it in detail.rejected.items):
-        undo = site.command("rewind", window.last_transaction_id or "ID", key=key)
-        say(f"  If that {window.field} is wild: {undo}")
-    for it in summary.tables if summary else ():
-        title = it.title if it.complete else f"{it.title}, the first {len(it.rows)}"
-        _section(title, [name.upper() for name in it.columns], it.rows)
-    steps = [
-        (it.name, "done" if it.done else "started", bytes(it.result).decode())
-        for it in detail.steps
-    ]
-    _section("Steps", ("NAME", "STATE", "RESULT"), steps)
-    sends = (
-        [(it.to.key, it.transaction.op, it.due) for it in detail.sends.items]
-        if detail.sends
-        else []
-    )
-    _section("Sends", ("TO", "OP", "DUE"), sends)
-    _section("Subqueues", ("NAME", "COUNT"), [*detail.subqueues.items()])
-    _section("Not yet sent", ("QUEUE", "MESSAGES"), [*detail.unsent.items()])
-    open_todos = detail.todos.items
-    _section("To-dos", ("TYPE", "ROLE", "TO DO"), [(t.type, t.role, t.text) for t in open_todos])
-    for todo in open_todos:
-        for offer in todo.offers:
-            fields = (f"{name}={value}" for name, value in offer.fields.items())
-            say(f"  {site.command('apply', offer.op, *fields, key=key)}")
-        if todo.closable:
-            say(f"  {site.command('close', todo.cause, key=key)}")
-        elif todo.cause.startswith(Cause.RULES):
-            ops = ", ".join(op.name for op in detail.operator_ops)
-            way = f" The operator ops, below, are: {ops}." if ops else ""
-            say(f"  {todo.type!r} stays open until its state ends.{way}")
-    _section(
-        "State",
-        ("KIND", "ID", "STATE", "NEXT CHECK", "FIELDS"),
-        [(e.kind, e.id, e.state, e.next_check, bytes(e.fields).decode()) for e in detail.entities],
-    )
-    _section(
-        f"Operator ops: {site.command('apply', 'OP', 'FIELD=VALUE', key=key)}",
-        ("OP", "FIELDS", "DOES"),
-        [
-            (op.name, ", ".join(op.schema["properties"]), op.description.partition("\n")[0])
-            for op in detail.operator_ops
-        ],
-    )
 
 
 async def subqueues(
@@ -347,8 +258,8 @@ async def subqueues(
         await listing(
             ({"subqueue": n, "parked": it} for n in names async for it in every(partial(fetch, n))),
             json,
-            ("SUBQUEUE", *_PARKED),
-            lambda it: (it["subqueue"], *_parked(it["parked"])),
+            ("SUBQUEUE", *PARKED),
+            lambda it: (it["subqueue"], *parked_row(it["parked"])),
             nothing,
         )
 
@@ -371,30 +282,14 @@ async def export(
     return NEEDS_ATTENTION if damaged else 0
 
 
-def _section(title: str, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    if rows:
-        say()
-        say(title)
-        table(headings, rows, indent="  ")
-
-
 def _names(key: KeyName | None) -> Sequence[object]:
     return (key.workflow, key.id, key.customer) if key else (None, None, None)
 
 
-def _parked(parked: ParkedView) -> Sequence[object]:
-    it = parked.transaction
-    return it.id, it.op, it.sequence, it.received_at, parked.reason
-
-
-def _event(it: Event) -> Sequence[object]:
-    kind = it.transaction.op if it.transaction else it.entity
-    about = [kind, it.subject, it.by and f"by {it.by}"]
-    detail = it.detail or (it.transaction and bytes(it.transaction.fields).decode())
-    if it.type == "transaction" and it.transaction and (sender := it.transaction.sender):
-        about.append(
-            f"({'a send' if sender.refusal is None else 'a bounce'} from {sender.key.key})"
-        )
-    if it.until:
-        detail = f"{it.repeats:,} times, since {when(it.until)}"
-    return it.at, it.type, " ".join(filter(None, about)), it.outcome, detail
+async def _count_waiting(
+    site: Site, of: Literal["held", "todos"], workflow: str | None, filters: dict[str, Any]
+) -> int:
+    causes = site.operations.overview.causes
+    while not (found := await causes(of, workflow, **filters)).complete:
+        pass  # each call goes on from the one before
+    return found.total

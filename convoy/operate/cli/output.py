@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from datetime import datetime
@@ -72,8 +72,12 @@ async def listing(
     headings: Sequence[str],
     row: Callable[[_T], Sequence[object]],
     if_none: str,
+    total: Callable[[], Awaitable[int]] | None = None,
 ) -> list[_T]:
-    """Every item as JSON, or else a table of the first ones, which it returns."""
+    """Every item as JSON, or else a table of the first ones, which it returns.
+
+    The `total` of a longer list is counted once the table is out.
+    """
     shown: list[_T] = []
     async for item in items:
         if as_json:
@@ -82,7 +86,9 @@ async def listing(
             shown.append(item)
         else:
             table(headings, map(row, shown))
-            say(f"These are the first {MOST_ROWS}. With --json it lists them all.")
+            stdout().flush()
+            of_all = f" of {await total():,}" if total else ""
+            say(f"These are the first {MOST_ROWS}{of_all}. With --json it lists them all.")
             return shown
     if shown:
         table(headings, map(row, shown))

@@ -18,7 +18,7 @@ from convoy.operate.cli.options import (
 from convoy.operate.cli.output import brief, counted, emit, listing, say, table
 from convoy.operate.cli.site import open_site
 from convoy.operate.overview import LONGEST_COUNT_SECONDS
-from convoy.operate.paging import MAX_PAGE_SIZE, every
+from convoy.operate.paging import MAX_PAGE_SIZE, every, total
 from convoy.operate.results import Series
 
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -118,6 +118,7 @@ async def search(
                 it.matched or brief(it.summary),
             ),
             "Nothing was found.",
+            partial(total, partial(site.operations.keys.count_search, text)),
         )
 
 

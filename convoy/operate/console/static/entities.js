@@ -8,6 +8,7 @@ import { fullPage, pager } from "./lists.js";
 import { ENGINE_FIELDS, opButtons } from "./operator-ops.js";
 import { badge, buttons, card, empty, facts, tabs, when } from "./parts.js";
 import { hereWith } from "./places.js";
+import { counted } from "./totals.js";
 
 const entityName = ({ kind, id }) => `${kind}/${id}`;
 
@@ -26,8 +27,8 @@ export async function choose({ key, entities, todos }, lifecycles, asked) {
 export async function entityList({ key, paused }, lifecycles, { kind, show }, chosen) {
   if (lifecycles.length < 2) return null;
   kind ??= lifecycles[1].kind;
-  const read = (unfinished) =>
-    fullPage("key/entities", { ...named(key), kind, unfinished }, null, "among");
+  const filter = (unfinished) => ({ ...named(key), kind, unfinished });
+  const read = (unfinished) => fullPage("key/entities", filter(unfinished), null, "among");
   let page = show === "all" ? null : await read(true);
   const isAll = !page || (!page.items.length && !show);
   if (isAll) page = await read(false);
@@ -55,7 +56,7 @@ export async function entityList({ key, paused }, lifecycles, { kind, show }, ch
     "Entities",
     [
       rows.length ? h("ul.rows", rows.map(row)) : h("p.body.muted", "There are none."),
-      pager(page, { name: "among" }),
+      pager(page, { name: "among", total: () => counted("key/entities/count", filter(!isAll)) }),
     ],
     h("select", { "aria-label": "Kind", onchange }, lifecycles.map(option)),
     tabs({ Unfinished: to("unfinished"), All: to("all") }, isAll ? "All" : "Unfinished"),

@@ -39,24 +39,10 @@ export async function fullPage(path, parameters, progress, name = "cursor") {
   return page;
 }
 
-let counted = {};
-
-/** A total that only reading the whole list can give. One serves all its pages for a minute. */
-export async function count(page, stretch, view) {
-  const [list, until] = [hereWith({ cursor: null }), Date.now() + SEARCH_MS];
-  if (!page.cursor && !here().parameters.cursor) return null; // it is all on this page
-  if (counted.list === list && Date.now() - counted.at < 60_000) return counted.text;
-  let [total, cursor] = [0, null];
-  do {
-    const part = await stretch(cursor);
-    [total, cursor] = [total + part.count, part.cursor];
-    view.meanwhile(null);
-  } while (cursor && Date.now() < until);
-  counted = { list, at: Date.now(), text: number(total) + (cursor ? "+" : "") };
-  return counted.text;
-}
-
-/** Where a page is in its list, and links to the others, through the parameter `name`. */
+/**
+ * Where a page is in its list, and links to the others, through the parameter `name`.
+ * A `total` that is a function is called only if the page itself does not tell.
+ */
 export function pager(page, { name = "cursor", total } = {}) {
   const cursor = here().parameters[name];
   const { back, before } = cursor ? (step(name, cursor) ?? {}) : { before: 0 };
@@ -69,7 +55,9 @@ export function pager(page, { name = "cursor", total } = {}) {
     ? `${number(page.items.length)} shown`
     : `${number(before + 1)}–${number(through)}`;
   const isAll = !page.cursor && !page.searching && !Number.isNaN(through);
-  const of = total ?? (isAll && number(through));
+  const toCount = typeof total === "function";
+  const known = toCount ? null : total;
+  const of = known ?? (isAll ? number(through) : toCount && !page.searching && total());
   if (name !== "cursor" && !cursor && !page.cursor) return null; // a card that is all there
   const parts = [
     page.items.length > 0 && h("span.muted", range, of && [" of ", of]),

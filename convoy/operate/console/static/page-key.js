@@ -12,6 +12,7 @@ import * as ui from "./parts.js";
 import { badge, button, buttons, card, when } from "./parts.js";
 import { hereWith, link } from "./places.js";
 import { timeline } from "./timeline.js";
+import { counted } from "./totals.js";
 
 export async function keyPage(parameters) {
   const { workflow, key: id, customer, entity, order = "newest" } = parameters;
@@ -29,6 +30,7 @@ export async function keyPage(parameters) {
     fields(chosen, detail.summary && chosen?.kind === lifecycles[0]?.kind),
     elsewhere(detail),
   ].filter(Boolean);
+  const total = () => counted("key/history/count", { ...name, fold: true });
   const from = (order) => hereWith({ order, from: null });
   const ends = { "Newest first": from(null), "From the start": from("oldest") };
   return [
@@ -51,7 +53,7 @@ export async function keyPage(parameters) {
           "Timeline",
           [
             timeline(history.items, definition, lifecycles.length > 1 && chosen),
-            pager(history, { name: "from" }),
+            pager(history, { name: "from", total }),
           ],
           ui.tabs(ends, Object.keys(ends)[order === "oldest" ? 1 : 0]),
         ),

@@ -6,8 +6,12 @@ import { label, number } from "./format.js";
 import * as lists from "./lists.js";
 import * as ui from "./parts.js";
 import { refresh } from "./places.js";
+import { counted } from "./totals.js";
 
 const HOURS = { hour: 1, day: 24, week: 168 };
+
+/** To the minute, so that one total serves a list's pages. */
+const hoursAgo = (hours) => `${new Date(Date.now() - hours * 3.6e6).toISOString().slice(0, 16)}:00Z`;
 
 function keysTable(items) {
   const row = ({ key, state, hold, todos, transactions, lastActive, summary, matched }) => [
@@ -35,14 +39,14 @@ export async function keysPage({ workflow, state, search, customer, active }, vi
   const known = await workflows();
   const { name, lifecycles, perCustomer } = known.find((it) => it.name === workflow) ?? known[0];
   const states = [...(lifecycles[0]?.states.map((it) => it.name) ?? ["active"]), "erased"];
-  const since = active in HOURS ? new Date(Date.now() - HOURS[active] * 3.6e6).toISOString() : null;
+  const since = active in HOURS ? hoursAgo(HOURS[active]) : null;
   const chosen = lists.trimmed({ state, search, customer: perCustomer ? customer : null, since });
   const filter = { workflow: workflow ?? name, ...chosen };
   const nothing = Object.values(chosen).some(Boolean)
     ? lists.noMatch("keys", { workflow })
     : ui.empty("No key is stored", "A key appears here with its first transaction.");
   const each = Object.fromEntries(known.map((it) => [it.name, `#/keys?workflow=${it.name}`]));
-  const content = (page, total) => [
+  const content = (page) => [
     ui.heading(
       "Keys",
       "All that are stored, by customer and ID.",
@@ -60,16 +64,12 @@ export async function keysPage({ workflow, state, search, customer, active }, vi
       lists.search("search", "ID or customer contains"),
       perCustomer && lists.search("customer", "Customer"),
     ),
-    lists.listing(page, keysTable(page.items), nothing, total),
+    lists.listing(page, keysTable(page.items), nothing, () => counted("keys/count", filter)),
   ];
   const page = await lists.fullPage("keys", { ...filter, summaries: true }, (some) =>
     view.meanwhile(content(some)),
   );
-  const stretch = (cursor) => get("keys/count", { ...filter, cursor });
-  return view.completing(
-    (total) => content(page, total),
-    () => lists.count(page, stretch, view),
-  );
+  return content(page);
 }
 
 export async function searchPage(parameters, view) {
@@ -83,6 +83,7 @@ export async function searchPage(parameters, view) {
       page,
       keysTable(page.items),
       ui.empty("Nothing was found", "Every key was searched."),
+      () => counted("search/count", { text }),
     ),
   ];
   view.meanwhile(content({ items: [], searching: true }));

@@ -10,6 +10,7 @@ import { sendState, todoButtons } from "./page-key.js";
 import { transactionDetails } from "./page-subqueue.js";
 import * as ui from "./parts.js";
 import { keyLink, link, refresh } from "./places.js";
+import { counted } from "./totals.js";
 
 const HOLDS = ["poison", "retrying", "gap", "recovered", "damaged", "aside"];
 const NOT_BLOCKED = "Nothing blocks it: its workflow is paused, or its line is moving.";
@@ -191,7 +192,8 @@ export async function sendsPage({ workflow }, view) {
     "No send waits",
     "Those that have left are in the timelines of both keys.",
   );
-  const content = (page, total) => [
+  const total = () => counted("sends", { workflow, limit: 1000 });
+  const content = (page) => [
     ui.heading(
       "Sends",
       "What keys have sent to each other that is delayed, or has yet to leave.",
@@ -201,12 +203,5 @@ export async function sendsPage({ workflow }, view) {
     lists.listing(page, ui.table(columns, page.items.map(row)), nothing, total),
   ];
   const page = await lists.fullPage("sends", { workflow }, (some) => view.meanwhile(content(some)));
-  const stretch = async (cursor) => {
-    const found = await get("sends", { workflow, cursor, limit: 1000 });
-    return { count: found.items.length, cursor: found.cursor };
-  };
-  return view.completing(
-    (total) => content(page, total),
-    () => lists.count(page, stretch, view),
-  );
+  return content(page);
 }
