@@ -162,15 +162,6 @@ def _parse(body: bytes | str, options: dict[str, Any]) -> Any:
         raise Malformed(explain(error)) from None
 
 
-def is_finite(value: Any) -> bool:
-    """Whether it is free of NaN and infinite floats, which `write` would turn into nulls."""
-    try:
-        json.dumps(value, allow_nan=False, skipkeys=True, default=str)
-    except ValueError:
-        return False
-    return True
-
-
 def explain(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "nested too deeply"
@@ -179,17 +170,25 @@ def explain(error: Exception) -> str:
     return f"not JSON: {error}"
 
 
+def encode_given(value: Any, encode: Callable[[Any], bytes] = encode) -> bytes:
+    """For a caller's own values. Every encoder would make null of a NaN or an infinite float."""
+    text = encode(value)
+    if b"null" in text:
+        try:
+            json.dumps(msgspec.to_builtins(value, enc_hook=str), allow_nan=False, skipkeys=True)
+        except ValueError:
+            raise Malformed("a value holds NaN or infinity, which JSON cannot express") from None
+    return text
+
+
 def write_given(value: Any) -> bytes:
-    """For a caller's own values, not all of which JSON can express. Raises `Malformed`."""
+    """For a caller's own transaction. Raises `Malformed` for all that JSON cannot express."""
     try:
-        text = write(value)
-        if b"null" not in text or is_finite(value):
-            return text
+        return encode_given(value, write)
     except RecursionError as error:
         raise Malformed(explain(error)) from None
     except (AttributeError, TypeError, ValueError):
-        pass
-    raise Malformed("it holds NaN, or another value that JSON cannot express")
+        raise Malformed("it holds a value that JSON cannot express") from None
 
 
 def write(value: Any) -> bytes:

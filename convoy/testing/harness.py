@@ -122,7 +122,7 @@ class Harness:
     def send(self, *transactions: Any, ledger: str = "test", **message: Any) -> None:
         """Send one ledger message: transactions, or its whole body as bytes."""
         raw = len(transactions) == 1 and isinstance(transactions[0], bytes)
-        body = transactions[0] if raw else jsontext.write(transactions)
+        body = transactions[0] if raw else jsontext.write_given(transactions)
         message = {"id": self._next_id(), **message}
         sent = Message(body, session=session_for(ledger), **message)
         self.run(self.embedded.broker.send(self.embedded.app.convoy.queues[0], [sent]))
@@ -265,4 +265,4 @@ class Harness:
 def bytes_of(body: Any) -> bytes:
     if isinstance(body, str):
         return body.encode()
-    return body if isinstance(body, bytes) else jsontext.write(body)
+    return body if isinstance(body, bytes) else jsontext.write_given(body)

@@ -72,6 +72,17 @@ def test_state_is_migrated_and_a_timer_set_by_the_old_version_fires_on_time(depl
         assert app.entity("A").entered - began == timedelta(days=30)
 
 
+def test_a_migration_that_gives_nan_holds_the_key(deploy):
+    def to_nan(fields):
+        return to_euros(fields) | {"rate": float("nan")}
+
+    with deploy(OLD) as app:
+        app.send(tx("1", "buy"))
+    with deploy(version(2, New, "open", migrations={2: to_nan})) as app:
+        app.send(tx("2", "buy"))
+        assert "holds NaN" in app.hold("A").reason
+
+
 def test_old_code_that_meets_newer_state_holds_the_key_until_new_code_is_back(deploy):
     with deploy(UPGRADED) as app:
         app.send(tx("1", "buy"))

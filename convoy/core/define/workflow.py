@@ -368,7 +368,7 @@ class Workflow(Generic[E_co]):
                 for version in sorted(lifecycle.migrations):
                     if version > snapshot.version:
                         fields = lifecycle.migrations[version](fields)
-            data = jsontext.encode(fields)
+            data = jsontext.encode_given(fields)
         entity: Entity = round_trip.read(lifecycle.entity, data)
         if renamed := lifecycle.renamed:
             fields = vars(entity)

@@ -3,6 +3,7 @@
 from collections.abc import Coroutine, Mapping
 from typing import Any
 
+from convoy.core import jsontext
 from convoy.core.execution.effects import Effects
 from convoy.core.execution.machine import Machine
 from convoy.core.http import Http, HttpReply
@@ -26,6 +27,8 @@ class Calls:
         timeout: float = 10,
     ) -> Coroutine[Any, Any, HttpReply]:
         """Make one request, following no redirect. Raises `Unreachable` if nothing comes back."""
+        if json is not None:  # before its effects have begun
+            jsontext.encode_given(json, jsontext.encode_for_clients)
         given = dict(headers or {})
         own = next((it for name, it in given.items() if name.lower() == _HEADER.lower()), None)
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from convoy.core.define.fields import require_text, seconds
@@ -17,6 +18,7 @@ from convoy.core.execution.calls import Calls
 from convoy.core.execution.effects import Effects
 from convoy.core.execution.environment import Environment
 from convoy.core.execution.machine import Machine
+from convoy.core.jsontext import encode_given
 from convoy.core.keys import Key
 from convoy.core.outgoing import events
 from convoy.core.outgoing.replies import Replies
@@ -273,7 +275,8 @@ class Context:
             replies = Replies(
                 self._machine.state, self._environment.settings, self._environment.workflow.role
             )
-            await replies.send(reply.response_queue, reply, body, self._machine.time)
+            data = Raw(encode_given(body))
+            await replies.send(reply.response_queue, reply, data, self._machine.time)
 
     def publish(self, destination: str, type: str, data: Any, *, version: int = 1) -> None:
         """Send a CloudEvent to a queue or topic. A key's events are numbered and go in order."""

@@ -142,7 +142,7 @@ class Machine:
             is_main = type(about) is self._workflow.main.entity
             if not (is_main and self.has_moved(about)):
                 return
-        if len(data := jsontext.encode(body)) > MAX_RESPONSE_BYTES:
+        if len(data := jsontext.encode_given(body)) > MAX_RESPONSE_BYTES:
             raise TooLarge(f"a submit's response may have at most {MAX_RESPONSE_BYTES:,} bytes")
         self.state.payloads.put(entries.response(ids.normal(self.transaction.id)), Raw(data))
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from msgspec import Raw
+
+from convoy.core.jsontext import encode_given
 from convoy.core.outgoing import outbox
 from convoy.core.outgoing.replies import iso
 from convoy.core.storage.key_state import KeyState
@@ -24,6 +27,6 @@ def publish(
         "eventnumber": head.events,
         "schemaversion": version,
         **({"customerid": key.customer} if key.customer else {}),
-        "data": data,
+        "data": Raw(encode_given(data)),
     }
     outbox.post(state, destination, id, event, content_type="application/cloudevents+json")

@@ -216,7 +216,7 @@ class KeyState:
             self.head.live = changed(self.head.live, entity, watch)
 
     def remember(self, name: str, value: Any) -> None:
-        self.payloads.put(entries.memory(name), value)
+        self.payloads.put(entries.memory(name), Raw(jsontext.encode_given(value)))
 
     async def recall(self, name: str) -> Any:
         raw = await self.payloads.get(entries.memory(name))
