@@ -313,13 +313,16 @@ class Convoy:
 
     def connect(self, settings: Mapping[str, str]) -> Backend:
         """The namespace and the table that the settings name for this app."""
+        self.check_table(settings)
+        return connect(settings, connection=self.connection)
+
+    def check_table(self, settings: Mapping[str, str]) -> None:
         if self.prefix and not settings.get("CONVOY_TABLE", "").strip():
             # Keys carry no prefix, so two apps that took the default table would mix theirs.
             raise Misconfigured(
                 "An app whose queues have a prefix must name its table. Set CONVOY_TABLE to one"
                 " that no other app uses, or to `convoy` if its data is already there."
             )
-        return connect(settings, connection=self.connection)
 
 
 def _name_of(workflow: Workflow | str) -> str:

@@ -1,10 +1,12 @@
 """All that waits, to be counted: the keys in the index, and the open unreadable messages."""
 
+from collections import defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from convoy.core.keys import Key
 from convoy.core.outgoing.index import IndexRow, Reason
 from convoy.core.storage.entries import Cause
 from convoy.core.storage.key_state import KeyState
@@ -15,10 +17,14 @@ from convoy.operate.results import HeldKey, HoldView, KeyName, TodoView, WindowV
 from convoy.ports import Row
 from convoy.runtime.admin import Admin
 from convoy.runtime.sidings import Aside
+from convoy.runtime.unopened import Unopened
 from convoy.runtime.unreadables import Kept
 
 UNREADABLE = "unreadable"
 """The type of an unreadable message's to-do."""
+
+WAITING: tuple[Reason, ...] = ("due", "parked", "todo")
+"""The indexes of the keys that wait for anything."""
 
 _REASONS: tuple[Reason, ...] = ("parked", "todo")
 
@@ -26,24 +32,31 @@ _REASONS: tuple[Reason, ...] = ("parked", "todo")
 class Waiting(NamedTuple):
     """As much of a key as a count needs."""
 
-    version: int
-    customer: str
-    held: HeldKey | None
-    backlog: int
-    subqueues: tuple[str, ...]
-    todos: list[TodoView]
+    key: Key
+    version: int | None = None
+    held: HeldKey | None = None
+    backlog: int = 0
+    subqueues: tuple[str, ...] = ()
+    todos: tuple[TodoView, ...] = ()
+    unopened: Unopened | None = None
 
 
 async def keys(admin: Admin, workflow: str, seconds: float) -> tuple[list[Waiting], bool]:
     """Those that could be read in the time, and whether that is all."""
-    rows: dict[str, list[Row]] = {}
+    rows: dict[str, dict[Reason, Row]] = defaultdict(dict)
+    listed: dict[str, tuple[str, ...]] = defaultdict(tuple)
     for reason in _REASONS:
         async for row in admin.index(workflow, reason):
-            rows.setdefault(IndexRow.parse(row.name).partition, []).append(row)
-    listed = {partition: tuple(row.name for row in its) for partition, its in rows.items()}
+            partition = IndexRow.parse(row.name).partition
+            rows[partition].setdefault(reason, row)
+            listed[partition] += (row.name,)
 
     async def read(partition: str, known: Waiting | None) -> Waiting | None:
-        state = await admin.load_listed(rows[partition][0])
+        state = await admin.load_listed(next(iter(rows[partition].values())))
+        if isinstance(state, Unopened):  # it counts in each list that its rows put it in
+            held = asides.as_held(state) if "parked" in rows[partition] else None
+            todos = [asides.as_todo(admin, state)] if "todo" in rows[partition] else []
+            return Waiting(state.key, held=held, todos=tuple(todos), unopened=state)
         if state is None or not (state.backlog or state.is_held or state.head.todos):
             return None  # its row is left over, or its commit is yet to come
         if known and known.version == state.head.version:
@@ -51,16 +64,21 @@ async def keys(admin: Admin, workflow: str, seconds: float) -> tuple[list[Waitin
         state.pages.lenient = True  # one damaged key must not end a count
         head, held = state.head, await held_key(admin, state) if state.is_held else None
         todos = [await todo_view(admin, state, cause, it) async for cause, it in state.todos()]
-        names = tuple(head.subqueues)
-        return Waiting(head.version, head.key.customer, held, state.backlog, names, todos)
+        return Waiting(head.key, head.version, held, state.backlog, (*head.subqueues,), (*todos,))
 
     found, is_all = await admin.roll(workflow).call(listed, read, seconds)
-    return [*found, *[_set_aside(admin, it) async for it in asides.listed(admin, workflow)]], is_all
+    waiting = {it.key: it for it in found}
+    for key, aside in (await asides.listed(admin, [workflow])).items():
+        waiting[key] = _set_aside(admin, waiting.get(key) or Waiting(key), aside)
+    return [*waiting.values()], is_all
 
 
-def _set_aside(admin: Admin, it: Aside) -> Waiting:
-    todos = [asides.as_todo(admin, it)]
-    return Waiting(0, it.key.customer, asides.as_held(it), it.transactions, (), todos)
+def _set_aside(admin: Admin, it: Waiting, aside: Aside) -> Waiting:
+    return it._replace(
+        held=asides.as_held(aside, it.held.waiting if it.held else 0),
+        backlog=it.backlog + aside.transactions,
+        todos=(*it.todos, asides.as_todo(admin, aside)),
+    )
 
 
 async def unreadables(admin: Admin, seconds: float) -> tuple[list[Kept], bool]:

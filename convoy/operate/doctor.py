@@ -8,22 +8,28 @@ from convoy.azure.webhooks import function_name, route_of
 from convoy.core.define.workflow import Workflow
 from convoy.core.errors import ConvoyError, Interrupted, Misconfigured
 from convoy.core.jsontext import show
-from convoy.core.outgoing.index import Reason
+from convoy.core.keys import Key
 from convoy.core.storage import entries
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import HELD
 from convoy.local.function import Function
 from convoy.local.loader import App
 from convoy.local.routes import Route
+from convoy.operate.api.rights import OPERATE, READ, SUBMIT
+from convoy.operate.census import WAITING
 from convoy.ports import DEAD
 from convoy.runtime.admin import Admin
+from convoy.runtime.unopened import Unopened
 
 _MOST_KEYS = 20
-_INDEXES: tuple[Reason, ...] = ("due", "parked", "todo")
 
 
 def check_settings(app: App) -> Iterator[Finding]:
     """Beyond those that the engine and its back end refuse to start with."""
+    try:
+        app.convoy.check_table(app.settings)
+    except Misconfigured as error:  # only the embedded runtime gets this far
+        yield Finding(False, f"{error} It will not start on Azure otherwise. `azd up` sets it.")
     for function in app.functions:
         if function.is_disabled(app.settings):
             switch = f"AzureWebJobs.{function.name}.Disabled"
@@ -43,11 +49,12 @@ def _clashes(function: Function, app: App) -> Iterator[Finding]:
     name, trigger = function.name, function.trigger
     path = (function.queue_path(app.settings) or "").lower()
     queue = path.removesuffix(DEAD)
-    if queue in app.convoy.queues and trigger.get("connection") == app.convoy.connection:
+    is_on_our_bus = trigger.get("connection") == app.convoy.connection
+    if is_on_our_bus and queue in app.convoy.queues:
         fix = "Give Convoy's queues names of their own, with Convoy(..., prefix=...)"
         yield Finding(True, f"{name} reads {queue!r} too, and would take its messages. {fix}.")
     for source, feed in app.convoy.feeds.items():
-        if feed.path.lower() == queue and trigger.get("connection") == app.convoy.connection:
+        if is_on_our_bus and feed.path.lower() == queue:
             harm = f"would take messages that are meant for {source}"
             yield Finding(True, f"{name} reads {path!r}, and {harm}. Remove or disable it.")
     if trigger["type"] == "httpTrigger":
@@ -57,8 +64,11 @@ def _clashes(function: Function, app: App) -> Iterator[Finding]:
 def _hidden_by(function: Function, app: App) -> Iterator[Finding]:
     """The host gives a request to the first route that fits, by function name."""
     requests = [
-        ("operator_api", "GET", "convoy/status"),
-        ("operator_api", "POST", "convoy/pause"),
+        (OPERATE.function, "GET", f"{OPERATE.route}/status"),
+        (OPERATE.function, "POST", f"{OPERATE.route}/pause"),
+        (READ.function, "GET", f"{READ.route}/key"),
+        (READ.function, "GET", f"{READ.route}/key/entity"),
+        (SUBMIT.function, "POST", SUBMIT.route),
         ("operator_console", "GET", "console"),
         *((function_name(it), "POST", route_of(it)) for it in app.convoy.webhooks),
     ]
@@ -69,8 +79,8 @@ def _hidden_by(function: Function, app: App) -> Iterator[Finding]:
         if function.name.lower() < owner and route.match(method, f"/{path}") is not None
     }
     if hidden:
-        # Its 2xx would tell a webhook's sender that the post is safe.
-        loses_posts = any(owner.endswith("_webhook") for owner in hidden)
+        # Its 2xx would tell the sender of a transaction that the post is safe.
+        loses_posts = any(it == SUBMIT.function or it.endswith("_webhook") for it in hidden)
         fix = f"Narrow its route, or give it a name that sorts after {max(hidden)}"
         yield Finding(
             loses_posts, f"{function.name} takes requests for {', '.join(sorted(hidden))}. {fix}."
@@ -83,17 +93,23 @@ async def check_waiting_keys(admin: Admin) -> AsyncIterator[Finding]:
     for name, workflow in admin.workflows.items():
         if await admin.is_paused(name):
             yield Finding(False, f"{name} is paused. `convoy resume {name}` ends that.")
-        for position, reason in enumerate(_INDEXES):
-            async for _, state in admin.listed(name, reason):
-                if not state.head.index.keys().isdisjoint(_INDEXES[:position]):
-                    continue  # it was in an earlier index
-                if obstacle := await _obstacle(state, workflow):
-                    found += 1
-                    if found <= _MOST_KEYS:
-                        text = admin.settings.fit_to_keep(obstacle)
-                        yield Finding(True, f"{state.head.key} cannot go on: {text}.")
+        async for key, obstacle in _obstacles(admin, workflow):
+            found += 1
+            if found <= _MOST_KEYS:
+                yield Finding(True, f"{key} cannot go on: {admin.settings.fit_to_keep(obstacle)}.")
     if found > _MOST_KEYS:
         yield Finding(True, f"In all, {found:,} keys cannot go on.")
+
+
+async def _obstacles(admin: Admin, workflow: Workflow) -> AsyncIterator[tuple[Key, str]]:
+    seen: set[Key] = set()
+    for reason in WAITING:
+        async for _, it in admin.all_listed(workflow.name, reason):
+            if (key := it.key if isinstance(it, Unopened) else it.head.key) not in seen:
+                seen.add(key)
+                obstacle = it.reason if isinstance(it, Unopened) else await _obstacle(it, workflow)
+                if obstacle:
+                    yield key, obstacle
 
 
 async def _obstacle(state: KeyState, workflow: Workflow) -> str | None:

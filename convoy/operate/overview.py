@@ -36,6 +36,7 @@ from convoy.operate.summaries import summarise
 from convoy.operate.work import Span, work_done
 from convoy.runtime.admin import Admin
 from convoy.runtime.sidings import Aside
+from convoy.runtime.unopened import Unopened
 
 COUNT_SECONDS = 4
 LONGEST_COUNT_SECONDS = 120
@@ -120,7 +121,7 @@ class Overview:
         complete = True
         for name in workflow_names(admin, workflow):
             keys, is_all = await census.keys(admin, name, seconds)
-            keys = [it for it in keys if customer in (None, it.customer)]
+            keys = [it for it in keys if customer in (None, it.key.customer)]
             if of == "held":
                 found = _of_holds(name, [it.held for it in keys if it.held], wanted)
             else:
@@ -151,24 +152,32 @@ class Overview:
         limit: int = PAGE_SIZE,
     ) -> Page[HeldKey]:
         """The keys that have transactions waiting their turn, each workflow's oldest first."""
-        wanted = Filter(customer, type, None, error, group)
+        wanted, start = Filter(customer, type, None, error, group), Place.read(cursor)
+        names = workflow_names(self._admin, workflow)
+        set_aside = await asides.listed(self._admin, names)
 
         async def within(state: KeyState, after: str) -> AsyncIterator[tuple[str, HeldKey]]:
             chosen = wanted.owns(state) and wanted.takes_hold(state.head.hold)
-            if chosen and not after and state.is_held:
+            if chosen and not after and state.is_held and state.head.key not in set_aside:
                 held = await census.held_key(self._admin, state)
                 yield HELD, replace(held, summary=await summarise(self._admin, state))
 
-        def aside(it: Aside) -> HeldKey | None:
-            held = asides.as_held(it)
-            is_chosen = customer in (None, it.key.customer) and wanted.takes_hold(held.hold)
-            return held if is_chosen else None
+        def is_chosen(it: Aside | Unopened) -> bool:
+            is_owned = customer in (None, it.key.customer)
+            return is_owned and wanted.takes_hold(asides.as_held(it).hold)
+
+        def unopened(it: Unopened) -> HeldKey | None:
+            return asides.as_held(it) if is_chosen(it) and it.key not in set_aside else None
+
+        async def aside(it: Aside) -> HeldKey | None:
+            if not is_chosen(it):
+                return None
+            return asides.as_held(it, await asides.in_line(self._admin, it.key))
 
         async def looks() -> Looks[HeldKey]:
-            names, start = workflow_names(self._admin, workflow), Place.read(cursor)
-            async for look in walk(self._admin, names, "parked", within, start):
+            async for look in walk(self._admin, names, "parked", within, start, unopened):
                 yield look
-            async for look in asides.walk(self._admin, names, aside, start):
+            async for look in asides.walk(set_aside.values(), aside, start):
                 yield look
 
         return await page_of(looks(), limit)
@@ -203,14 +212,18 @@ class Overview:
                 async for cause, todo in state.todos(after=after):
                     yield cause, await view(state, cause, todo) if wanted.takes_todo(todo) else None
 
-        def aside(it: Aside) -> TodoView | None:
+        def headless(it: Aside | Unopened) -> TodoView | None:
             todo = asides.as_todo(self._admin, it)
             return todo if customer in (None, it.key.customer) and wanted.takes_todo(todo) else None
 
+        async def aside(it: Aside) -> TodoView | None:
+            return headless(it)
+
         async def looks() -> Looks[TodoView]:
-            async for look in walk(self._admin, names, "todo", within, start):
+            async for look in walk(self._admin, names, "todo", within, start, headless):
                 yield look
-            async for look in asides.walk(self._admin, names, aside, start):
+            set_aside = await asides.listed(self._admin, names)
+            async for look in asides.walk(set_aside.values(), aside, start):
                 yield look
             if not wanted.admits_unreadables(workflow):
                 return

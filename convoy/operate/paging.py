@@ -13,6 +13,7 @@ from convoy.core.storage.key_state import KeyState
 from convoy.operate.results import Count, Page
 from convoy.runtime.admin import Admin
 from convoy.runtime.patience import patiently
+from convoy.runtime.unopened import Unopened
 
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000
@@ -95,11 +96,16 @@ async def walk(
     reason: Reason,
     within: Callable[[KeyState, str], AsyncIterator[tuple[str, _T | None]]],
     start: Place,
+    unopened: Callable[[Unopened], _T | None] = lambda _: None,
 ) -> Looks[_T]:
     """Go through the keys listed for a reason. `within` names and gives a key's items, in order."""
     for source in sorted(name for name in workflows if name >= start.source):
         after = start.after if source == start.source else ""
-        async for row, state in admin.listed(source, reason, after):
+        async for row, state in admin.all_listed(source, reason, after):
+            if isinstance(state, Unopened):
+                after = row
+                yield Place(after=after, source=source), unopened(state)
+                continue
             async for name, item in within(state, start.item if row == start.row else ""):
                 yield Place(name, row, after, source), item
             after = row

@@ -11,13 +11,13 @@ from convoy.core.errors import Unavailable
 from convoy.core.intake.feeds import Feed
 from convoy.core.intake.ledger import LEDGER_QUEUE
 from convoy.operate import census
+from convoy.operate.census import Waiting
 from convoy.operate.paging import repeatable
 from convoy.operate.results import (
     Concern,
     LanesView,
     QueueStatus,
     Status,
-    TodoView,
     WorkflowStatus,
     moment,
 )
@@ -29,6 +29,7 @@ BACKLOG = 100
 """So many messages in a queue are a concern. Fewer may well be on their way through."""
 
 _DEPTH_SECONDS = 5
+_MOST_NAMED = 5
 
 
 async def take_status(admin: Admin, seconds: float) -> Status:
@@ -41,7 +42,8 @@ async def take_status(admin: Admin, seconds: float) -> Status:
         repeatable(census.unreadables)(admin, seconds),
     )
     workflows = [workflow for workflow, _ in counts]
-    todos = [todo for _, its in counts for todo in its]
+    keys = [key for _, its in counts for key in its]
+    todos = [todo for key in keys for todo in key.todos]
     todos += (census.todo_of_unreadable(admin, kept) for kept in unreadables)
     parked = {workflow.name: workflow.parked for workflow in workflows}
     queues = [_queue(n, it, parked.get(n, 0)) for n, it in zip(names, depths, strict=True)]
@@ -58,27 +60,32 @@ async def take_status(admin: Admin, seconds: float) -> Status:
         is_all and all(workflow.complete for workflow in workflows),
         unreadable_sources=dict(Counter(kept.source or kept.queue for kept in unreadables)),
     )
-    return replace(status, concerns=[*_concerns(status)])
+    unopened = [
+        Concern("bad", f"{it.key} cannot be opened: {it.unopened.reason}")
+        for it in keys
+        if it.unopened
+    ]
+    return replace(status, concerns=[*unopened[:_MOST_NAMED], *_concerns(status)])
 
 
 @repeatable
-async def _count(admin: Admin, name: str, seconds: float) -> tuple[WorkflowStatus, list[TodoView]]:
+async def _count(admin: Admin, name: str, seconds: float) -> tuple[WorkflowStatus, list[Waiting]]:
     keys, complete = await census.keys(admin, name, seconds)
-    held, todos = [it.held for it in keys if it.held], [todo for it in keys for todo in it.todos]
+    held = [it.held for it in keys if it.held]
     paused = await admin.is_paused(name)
     status = WorkflowStatus(
         name,
         paused,
         sum(it.hold is not None for it in held),
         sum(it.backlog for it in keys),
-        len(todos),
+        sum(len(it.todos) for it in keys),
         min(held, key=lambda it: it.since, default=None),
         complete,
         await admin.paused_by(name) if paused else None,
         dict(Counter(subqueue for it in keys for subqueue in it.subqueues)),
         _lanes(*await admin.route(name)),
     )
-    return status, todos
+    return status, keys
 
 
 def _lanes(route: Route | None, wanted: Layout) -> LanesView:

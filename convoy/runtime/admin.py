@@ -6,12 +6,14 @@ it as a request, and so takes its turn in the key's session.
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from convoy.core.define.layout import Layout
+from convoy.core.errors import ConvoyError
 from convoy.core.execution.versions import RECHECK_SECONDS
 from convoy.core.intake.feeds import Feed
 from convoy.core.intake.ledger import LEDGER_QUEUE
@@ -25,13 +27,15 @@ from convoy.core.storage.records import Head
 from convoy.ports import Depth, Message, Row
 from convoy.runtime.backlogs import Backlogs
 from convoy.runtime.backup import marker, restoring, saving, verifying
+from convoy.runtime.backup.capture import UNREADABLE
 from convoy.runtime.backup.reports import Progress, Restored, Saved, Verified
 from convoy.runtime.backup.restoring import Checked
 from convoy.runtime.engine import Engine
 from convoy.runtime.pauses import PAUSE_DELAY_SECONDS
-from convoy.runtime.repository import announced_key, every_row
+from convoy.runtime.repository import every_row
 from convoy.runtime.roll import Roll
 from convoy.runtime.routes import Route
+from convoy.runtime.unopened import WILL_NOT_OPEN, Unopened, named_by, open_listed, why_unopened
 from convoy.runtime.unreadables import Kept
 
 _rolls: WeakKeyDictionary[Engine, dict[str, Roll[Any]]] = WeakKeyDictionary()
@@ -55,12 +59,25 @@ class Admin:
     # Keys
 
     async def load(self, key: Key) -> KeyState | None:
-        loaded = await self._engine.repository.load(key)
+        try:
+            loaded = await self._engine.repository.load(key)
+        except UNREADABLE as error:
+            raise ConvoyError(_cannot_open(key.partition, error)) from None
         return loaded.state if loaded else None
 
     async def all(self, workflow: str, customer: str | None = None) -> AsyncIterator[KeyState]:
-        async for loaded in self._engine.repository.all(workflow, customer):
-            yield loaded.state
+        """If some cannot be opened, it gives all the others and then raises."""
+        scan, faults = self._engine.backend.store.scan_partitions, []
+        prefix = partition_prefix(workflow, customer)
+        async for row in every_row(partial(scan, prefix, HEAD, limit=200)):
+            try:
+                state = self._engine.repository.open(row).state
+            except WILL_NOT_OPEN as error:
+                faults.append(_cannot_open(row.partition, error))
+            else:
+                yield state
+        if faults:
+            raise ConvoyError(faults[0] + f" (and {len(faults) - 1:,} more)" * (len(faults) > 1))
 
     async def heads(
         self, workflow: str, customer: str | None, cursor: str | None, limit: int
@@ -68,29 +85,49 @@ class Admin:
         """A page of all the keys of a workflow or a customer, and the cursor for the next."""
         prefix, store = partition_prefix(workflow, customer), self._engine.backend.store
         rows, more = await store.scan_partitions(prefix, HEAD, cursor=cursor, limit=limit)
-        return [decode_head(row.data) for row in rows], more
+        heads = []
+        for row in rows:
+            try:
+                heads.append(decode_head(row.data))
+            except WILL_NOT_OPEN as error:  # an erasure must not pass it over in silence
+                raise ConvoyError(_cannot_open(row.partition, error)) from None
+        return heads, more
 
     async def states(
         self, workflow: str, cursor: str | None, limit: int
     ) -> tuple[Iterator[KeyState], str | None]:
-        """As `heads`, for whoever needs to look into the keys."""
+        """As `heads`, for whoever needs to look into the keys, and of those that can be opened."""
         scan, prefix = self._engine.backend.store.scan_partitions, partition_prefix(workflow)
         rows, more = await scan(prefix, HEAD, cursor=cursor, limit=limit)
-        return (self._engine.repository.open(row).state for row in rows), more
 
-    def listed(
+        def opened() -> Iterator[KeyState]:
+            for row in rows:
+                with suppress(*WILL_NOT_OPEN):
+                    yield self._engine.repository.open(row).state
+
+        return opened(), more
+
+    def all_listed(
         self, workflow: str, reason: Reason, after: str = ""
-    ) -> AsyncIterator[tuple[str, KeyState]]:
+    ) -> AsyncIterator[tuple[str, KeyState | Unopened]]:
         """The keys in an index, oldest first and with their rows."""
         return self._engine.monitors[workflow].listed(reason, after)
+
+    async def listed(
+        self, workflow: str, reason: Reason, after: str = ""
+    ) -> AsyncIterator[tuple[str, KeyState]]:
+        """Those of them that can be opened."""
+        async for row, found in self.all_listed(workflow, reason, after):
+            if isinstance(found, KeyState):
+                yield row, found
 
     def index(self, workflow: str, reason: Reason) -> AsyncIterator[Row]:
         """The rows alone, some of which may be left over."""
         store = self._engine.backend.store
         return every_row(partial(store.scan, index_partition(workflow, reason)))
 
-    async def load_listed(self, row: Row) -> KeyState | None:
-        return await self.load(announced_key(row))
+    async def load_listed(self, row: Row) -> KeyState | Unopened | None:
+        return await open_listed(self._engine.repository, row)
 
     def roll(self, name: str) -> Roll[Any]:
         """What this instance remembers from one count to the next."""
@@ -160,3 +197,7 @@ class Admin:
 
     async def verify(self, progress: Progress) -> Verified:
         return await verifying.verify(self._engine.backend.store, progress)
+
+
+def _cannot_open(partition: str, error: Exception) -> str:
+    return f"{named_by(partition)} cannot be opened: {why_unopened(error)}"

@@ -34,6 +34,7 @@ from convoy.core.storage.records import HoldKind
 from convoy.ports import Backend, Bounds, Properties, Query, Row, Write
 from convoy.runtime.patience import patiently
 from convoy.runtime.repository import Repository
+from convoy.runtime.unopened import WILL_NOT_OPEN
 
 ACTIVE: Final = "active"
 """The state of a handler's key."""
@@ -246,7 +247,10 @@ class Listing:
     async def _read(self, workflow: Workflow, partition: str) -> _Described:
         if (row := await self._store.read(partition, HEAD)) is None:
             return None, {}
-        state, lost = self._repository.open(row).state, {}
+        try:
+            state, lost = self._repository.open(row).state, {}
+        except WILL_NOT_OPEN:  # `status` and `verify` name it, and it must not end a listing
+            return None, {}
         try:
             for name in workflow.main_entity(state.head.key.id):
                 await summary.note_state(state, name)

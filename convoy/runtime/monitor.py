@@ -9,6 +9,7 @@ from functools import partial
 import msgspec
 
 from convoy.core.jsontext import encode
+from convoy.core.keys import Key
 from convoy.core.outgoing.index import Reason, index_partition, is_stale
 from convoy.core.settings import Settings
 from convoy.core.storage.entries import Cause, padded
@@ -18,9 +19,10 @@ from convoy.ports import Backend, Write
 from convoy.runtime import telemetry
 from convoy.runtime.deadline import seconds_left
 from convoy.runtime.patience import patiently
-from convoy.runtime.repository import Repository, announced_key, every_row
+from convoy.runtime.repository import Repository, every_row
 from convoy.runtime.routing import Router
 from convoy.runtime.sidings import read_aside
+from convoy.runtime.unopened import Unopened, listed_key, open_listed
 
 GRACE_SECONDS = 60
 """How long a wake-up has to do its job before the batch steps in."""
@@ -77,7 +79,8 @@ class Monitor:
                 rows, cursor = await store.scan(
                     partition, first, last, cursor=cursor, limit=_PAGE_ROWS
                 )
-                sweeps = [Sweep(reason, r.name, format=FORMAT, key=announced_key(r)) for r in rows]
+                keys = {row.name: key for row in rows if (key := listed_key(row))}
+                sweeps = [Sweep(reason, row, format=FORMAT, key=key) for row, key in keys.items()]
                 await self._router.send(sweeps)
                 if cursor is None:
                     break
@@ -90,18 +93,24 @@ class Monitor:
         if marked:
             await store.commit(_BOOKMARKS, [Write(partition, None)])
 
-    async def listed(self, reason: Reason, after: str = "") -> AsyncIterator[tuple[str, KeyState]]:
+    async def listed(
+        self, reason: Reason, after: str = ""
+    ) -> AsyncIterator[tuple[str, KeyState | Unopened]]:
         """The keys in an index, oldest first and with their rows. It weeds out stale rows."""
         store, partition = self._backend.store, index_partition(self._workflow, reason)
-        cursor, start = None, after and after + " "
+        cursor, start, unopened = None, after and after + " ", set[Key]()
         while True:
             rows, cursor = await store.scan(partition, start, cursor=cursor, limit=_READS_AT_ONCE)
-            loads = (self._repository.load(announced_key(row)) for row in rows)
-            for row, loaded in zip(rows, await asyncio.gather(*loads), strict=True):
-                if loaded and loaded.state.head.index.get(reason) == row.name:
-                    loaded.state.pages.lenient = True  # one damaged key must not end a list
-                    yield row.name, loaded.state
-                elif loaded and is_stale(loaded.state.head, reason, row.name):
+            loads = (open_listed(self._repository, row) for row in rows)
+            for row, found in zip(rows, await asyncio.gather(*loads), strict=True):
+                if isinstance(found, Unopened):
+                    if found.key not in unopened:  # nothing says which of its rows are stale
+                        unopened.add(found.key)
+                        yield row.name, found
+                elif found and found.head.index.get(reason) == row.name:
+                    found.pages.lenient = True  # one damaged key must not end a list
+                    yield row.name, found
+                elif found and is_stale(found.head, reason, row.name):
                     await self._repository.withdraw(self._workflow, reason, row.name)
             if cursor is None:
                 return
@@ -111,22 +120,26 @@ class Monitor:
         counts: Counter[str] = Counter()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                parts = self._count_parked, self._count_todos, self._count_aside
-                await asyncio.gather(*(count(counts) for count in parts))
+                await asyncio.gather(self._count_held(counts), self._count_todos(counts))
         return counts
 
-    async def _count_parked(self, counts: Counter[str]) -> None:
-        async for _, state in self.listed("parked"):
-            counts["held_keys"] += state.head.hold is not None
-            counts["parked"] += state.backlog
+    async def _count_held(self, counts: Counter[str]) -> None:
+        index, aside = index_partition(self._workflow, "aside"), set()
+        async for row in every_row(partial(self._backend.store.scan, index)):
+            aside.add((it := read_aside(row.data)).key)
+            counts.update(held_keys=1, todos=1, parked=it.transactions)
+        async for _, found in self.listed("parked"):
+            if isinstance(found, Unopened):
+                counts["held_keys"] += found.key not in aside
+            else:
+                counts["held_keys"] += found.head.hold is not None and found.head.key not in aside
+                counts["parked"] += found.backlog
 
     async def _count_todos(self, counts: Counter[str]) -> None:
-        async for _, state in self.listed("todo"):
-            counts["todos"] += state.head.todos
-            if state.head.outbox and [_ async for _ in state.todos(Cause.unsent())]:
+        async for _, found in self.listed("todo"):
+            if isinstance(found, Unopened):
+                counts["todos"] += 1
+                continue
+            counts["todos"] += found.head.todos
+            if found.head.outbox and [_ async for _ in found.todos(Cause.unsent())]:
                 counts["unsent_keys"] += 1
-
-    async def _count_aside(self, counts: Counter[str]) -> None:
-        index = index_partition(self._workflow, "aside")
-        async for row in every_row(partial(self._backend.store.scan, index)):
-            counts.update(held_keys=1, todos=1, parked=read_aside(row.data).transactions)

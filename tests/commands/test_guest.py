@@ -147,6 +147,8 @@ def test_the_api_asks_for_a_key_in_an_app_that_is_anonymous(enter):
         (OWN_READER, "broken", "prefix="),
         ("@app.route('{*all}')\ndef front(req, context): ...", "warning", "Narrow its route"),
         ("@app.route('{*all}', methods=['POST'])\ndef front(req): ...", "warning", "operator_api"),
+        ("@app.route('{*all}', methods=['GET'])\ndef api(req): ...", "warning", "convoy_read"),
+        ("@app.route('{page}', methods=['POST'])\ndef api(req): ...", "broken", "convoy_submit"),
     ],
 )
 def test_the_doctor_finds_a_function_that_takes_what_is_convoys(convoy, enter, more, verdict, fix):
@@ -225,8 +227,13 @@ async def test_two_apps_in_one_namespace_each_get_their_own_ledger(convoy, enter
 def test_an_app_with_a_prefix_does_not_take_the_default_table(convoy, enter, monkeypatch):
     enter(SHOP)
     assert "Set CONVOY_TABLE" in convoy("status", "--azure").err
+    convoy.data.mkdir()
+    assert re.search("(?m)^warning +settings: .*Set CONVOY_TABLE", convoy("doctor").out)
+    on_azure = convoy("doctor", "--azure")
+    assert (on_azure.code, "Set CONVOY_TABLE" in on_azure.out) == (1, True)
     monkeypatch.setenv("CONVOY_TABLE", "shop")
     assert "Set ShopBus" in convoy("status", "--azure").err
+    assert "CONVOY_TABLE" not in convoy("doctor").out
 
 
 @pytest.mark.parametrize(

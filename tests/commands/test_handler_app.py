@@ -86,6 +86,11 @@ def test_a_key_is_released_without_an_op(held, command, applied):
     assert held("export", "erp").lines[0]["applied"] == applied
 
 
+def test_a_run_offers_each_way_to_release_it(held):
+    offered = re.findall(r"(?m)^    convoy (\w+) erp A", held("run").out)
+    assert offered == ["retry", "replace", "skip"]
+
+
 def test_a_rejection_is_corrected_or_dismissed(convoy):
     write_app(convoy.folder)
     assert convoy("run", convoy.file(*postings(1, 2, refused=True))).code == 1

@@ -1,14 +1,18 @@
 """Commands that release held keys and settle what was set aside."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from enum import StrEnum
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, cast, get_args
 
 from typer import Argument, Option
 
 from convoy.core.errors import Malformed
+from convoy.core.keys import Key
 from convoy.core.storage.records import HELD, REJECTED
-from convoy.operate.actions import Refused, Ticket
+from convoy.operate.actions import Actions, Refused, Ticket
 from convoy.operate.bulk import BulkKind
 from convoy.operate.cli.acting import act, act_on_all, act_on_blocker, take_in_unless_it_adds
 from convoy.operate.cli.asking import given_json
@@ -28,7 +32,7 @@ from convoy.operate.cli.options import (
 )
 from convoy.operate.cli.output import note
 from convoy.operate.cli.settling import take_in
-from convoy.operate.cli.site import open_site
+from convoy.operate.cli.site import Site, open_site
 from convoy.operate.lookup import hold_kind
 
 _Blocker = Annotated[
@@ -56,11 +60,7 @@ async def retry(
     json: Json = False,
 ) -> int:
     """Try the blocking transaction again, and release the rest in order."""
-    async with open_site(data, azure) as site:
-        actions, named = (
-            site.operations.actions,
-            await site.operations.find(workflow, key, customer),
-        )
+    async with _at_key(workflow, key, customer, data, azure) as (site, actions, named):
         send = partial(actions.retry, named, blocker)
         return await act_on_blocker(site, named, send, json, release_suffices=True)
 
@@ -78,11 +78,7 @@ async def skip(
 
     Whatever its calls and steps have already done outside is not undone.
     """
-    async with open_site(data, azure) as site:
-        actions, named = (
-            site.operations.actions,
-            await site.operations.find(workflow, key, customer),
-        )
+    async with _at_key(workflow, key, customer, data, azure) as (site, actions, named):
         return await act_on_blocker(site, named, partial(actions.skip, named, blocker), json)
 
 
@@ -98,11 +94,7 @@ async def replace(
 ) -> int:
     """Put a corrected transaction in the blocking one's place, and release the rest in order."""
     corrected = given_json(transaction)
-    async with open_site(data, azure) as site:
-        actions, named = (
-            site.operations.actions,
-            await site.operations.find(workflow, key, customer),
-        )
+    async with _at_key(workflow, key, customer, data, azure) as (site, actions, named):
         send = partial(actions.replace, named, corrected, blocker)
         return await act_on_blocker(site, named, send, json)
 
@@ -119,11 +111,7 @@ async def correct(
 ) -> int:
     """Apply a corrected transaction in place of a rejected one, ahead of all that waits."""
     corrected = given_json(transaction)
-    async with open_site(data, azure) as site:
-        actions, named = (
-            site.operations.actions,
-            await site.operations.find(workflow, key, customer),
-        )
+    async with _at_key(workflow, key, customer, data, azure) as (site, actions, named):
         await take_in(site)
         position = await actions.position(named, id)
         return await act(site, named, partial(actions.correct, named, position, corrected), json)
@@ -140,11 +128,7 @@ async def dismiss(
     json: Json = False,
 ) -> int:
     """Let a rejection stand, or give up on a transaction that was moved to a subqueue."""
-    async with open_site(data, azure) as site:
-        actions, named = (
-            site.operations.actions,
-            await site.operations.find(workflow, key, customer),
-        )
+    async with _at_key(workflow, key, customer, data, azure) as (site, actions, named):
         await take_in(site)
         position = await actions.position(named, id, source)
         return await act(site, named, partial(actions.dismiss, named, position, source), json)
@@ -162,11 +146,7 @@ async def move(
     json: Json = False,
 ) -> int:
     """Move a transaction between a key's subqueues. Only the blocking one can leave `held`."""
-    async with open_site(data, azure) as site:
-        actions, named = (
-            site.operations.actions,
-            await site.operations.find(workflow, key, customer),
-        )
+    async with _at_key(workflow, key, customer, data, azure) as (site, actions, named):
 
         async def send() -> Ticket:
             target = await actions.position(named, id, source)
@@ -190,9 +170,8 @@ async def rewind(
     json: Json = False,
 ) -> int:
     """Undo a transaction's wild value of order_by, and bring back what it made late."""
-    async with open_site(data, azure) as site:
-        named = await site.operations.find(workflow, key, customer)
-        return await act(site, named, partial(site.operations.actions.rewind, named, id), json)
+    async with _at_key(workflow, key, customer, data, azure) as (site, actions, named):
+        return await act(site, named, partial(actions.rewind, named, id), json)
 
 
 async def apply(
@@ -209,11 +188,7 @@ async def apply(
 ) -> int:
     """Apply one of the workflow's operator ops to a key, even while it is held."""
     transaction = {**_fields(fields or []), "op": op}
-    async with open_site(data, azure) as site:
-        actions, named = (
-            site.operations.actions,
-            await site.operations.find(workflow, key, customer),
-        )
+    async with _at_key(workflow, key, customer, data, azure) as (site, actions, named):
         return await act(site, named, partial(actions.apply, named, transaction), json)
 
 
@@ -227,11 +202,7 @@ async def close(
     json: Json = False,
 ) -> int:
     """Close a to-do that a rule raised. The engine's own close when their cause goes away."""
-    async with open_site(data, azure) as site:
-        actions, named = (
-            site.operations.actions,
-            await site.operations.find(workflow, key, customer),
-        )
+    async with _at_key(workflow, key, customer, data, azure) as (site, actions, named):
         return await act(site, named, partial(actions.close, named, cause), json)
 
 
@@ -284,6 +255,14 @@ async def bulk(
             note(f"If this is interrupted, repeat it with --run {run} to act on nothing twice.")
         question = f"{action.value.capitalize()} all that matches ({{}})?"
         return await act_on_all(site, pages, question, dry_run=dry_run, yes=yes, as_json=json)
+
+
+@asynccontextmanager
+async def _at_key(
+    workflow: str, id: str, customer: str | None, data: Path | None, azure: bool
+) -> AsyncIterator[tuple[Site, Actions, Key]]:
+    async with open_site(data, azure) as site:
+        yield site, site.operations.actions, await site.operations.find(workflow, id, customer)
 
 
 def _fields(words: list[str]) -> dict[str, Any]:

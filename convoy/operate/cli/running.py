@@ -73,11 +73,11 @@ async def run(
             await read.send(site, ledger)
             await admin.run_monitor_batch()
             stuck = await _settle_in_view(embedded, spool.transactions)
+            later, unopened = await summary.look_over(admin)
             trouble = await summary.find_trouble(
-                admin, spool if files else None, ledger, read.unreadable
+                admin, spool if files else None, ledger, read.unreadable, unopened=unopened
             )
             counts, calls = tally(embedded), embedded.http.calls
-            later = await summary.count_wake_ups(admin)
             failed = bool(trouble or stuck or counts["dropped"])
             if json:
                 left = {"unsettled": +trouble.counts, "stuck": stuck, "scheduled": later}
@@ -90,6 +90,7 @@ async def run(
                 say("Another process is running the app, and has the counts of what it did.")
             if later:
                 say(f"{counted(later, 'wake-up')} set for later; go on with: {site.command('run')}")
+            summary.print_unopened(unopened, trouble)
             if trouble:
                 await summary.print_trouble(site, trouble)
             if stuck:

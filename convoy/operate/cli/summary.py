@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import product
 
 from convoy.core.intake.source import Delivery
 from convoy.core.keys import Key, session_for
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import REJECTED
-from convoy.operate import asides
+from convoy.operate import asides, offers
+from convoy.operate.census import WAITING
 from convoy.operate.cli.output import counted, say
 from convoy.operate.cli.site import Site
 from convoy.operate.results import WindowView
 from convoy.runtime.admin import Admin
 from convoy.runtime.sidings import Aside
+from convoy.runtime.unopened import Unopened
 
 _EXAMPLES = 5
 _OUTCOMES = {
@@ -35,7 +38,7 @@ class Trouble:
 
     Those that wait only for a window are counted as `inWindow`, and their keys are not held."""
     held: list[Key] = field(default_factory=list)
-    aside: list[Aside] = field(default_factory=list)
+    aside: list[Aside | Unopened] = field(default_factory=list)
     in_window: list[Key] = field(default_factory=list)
     rejected: list[Key] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
@@ -51,35 +54,37 @@ async def find_trouble(
     ledger: str,
     kept: Collection[str] = (),
     also: Iterable[Key] = (),
+    unopened: Iterable[Unopened] = (),
 ) -> Trouble:
     """What is unsettled among all that these (id, body) messages name, or else everywhere.
 
     `kept` has the ids of unreadable messages that came with them, and were never sent. `also` has
     keys that were sent to in another way.
     """
-    aside = [it for name in admin.workflows async for it in asides.listed(admin, name)]
-    keys = {state.head.key.partition async for state in _unsettled(admin)}
-    keys |= {it.key.partition for it in aside}
+    aside: dict[Key, Aside | Unopened] = {it.key: it for it in unopened}
+    aside |= await asides.listed(admin, admin.workflows)
+    keys = {*aside, *[state.head.key async for state in _unsettled(admin)]}
     unreadables = {it.id async for it in admin.unreadables.open()}
     if messages is not None and (keys or unreadables):  # only now are they worth reading again
-        named_keys = keys & {key.partition for key in also}
+        named_keys = keys.intersection(also)
         named_unreadables = unreadables.intersection(kept)
         for id, body in messages:
             found = admin.ledger.unpack(Delivery(body, id, session_for(ledger), 0, 0))
-            named_keys |= keys & {key.partition for key in found.transactions}
+            named_keys |= keys.intersection(found.transactions)
             named_unreadables |= unreadables & {item.id for item in found.unreadable}
         keys, unreadables = named_keys, named_unreadables
     trouble = Trouble(Counter(unreadable=len(unreadables)))
     trouble.unreadable = sorted(unreadables)[:_EXAMPLES]
-    aside = [it for it in aside if it.key.partition in keys]
-    trouble.counts.update(held=len(aside), waiting=sum(it.transactions for it in aside))
-    trouble.aside = aside[:_EXAMPLES]
+    named = [it for key, it in aside.items() if key in keys]
+    trouble.counts.update(held=len(named), waiting=sum(asides.as_held(it).waiting for it in named))
+    trouble.aside = named[:_EXAMPLES]
     async for state in _unsettled(admin):
         key, waiting, rejected = state.head.key, state.waiting, state.count(REJECTED)
-        if key.partition in keys:
+        if key in keys:
             window = None if state.head.hold else state.head.window  # damage keeps its wait
-            in_window = waiting if window and window.wait else 0
-            held, waiting = state.is_held and not in_window, waiting - in_window
+            in_window = waiting if window and window.wait and key not in aside else 0
+            held = state.is_held and not in_window and key not in aside
+            waiting -= in_window
             trouble.counts.update(held=held, waiting=waiting, rejected=rejected, inWindow=in_window)
             kinds = (
                 (trouble.held, held),
@@ -102,13 +107,26 @@ async def _unsettled(admin: Admin) -> AsyncIterator[KeyState]:
                 yield state
 
 
-async def count_wake_ups(admin: Admin) -> int:
-    """Those that keys wait for. The queues also hold wake-ups that are no longer needed."""
-    count = 0
-    for workflow in admin.workflows:
-        async for _, state in admin.listed(workflow, "due"):
-            count += state.head.alarm is not None
-    return count
+async def look_over(admin: Admin) -> tuple[int, list[Unopened]]:
+    """How many wake-ups the keys wait for, and the listed keys that cannot be opened.
+
+    The queues cannot tell the first, as they also hold wake-ups that are no longer needed.
+    """
+    wake_ups, unopened = 0, {}
+    for workflow, reason in product(admin.workflows, WAITING):
+        async for _, found in admin.all_listed(workflow, reason):
+            if isinstance(found, Unopened):
+                unopened[found.key] = found
+            elif reason == "due":
+                wake_ups += found.head.alarm is not None
+    return wake_ups, [*unopened.values()]
+
+
+def print_unopened(unopened: list[Unopened], trouble: Trouble) -> None:
+    """Those that are no part of the trouble, as the files did not name them."""
+    told = {it.key for it in trouble.aside}
+    for it in [it for it in unopened if it.key not in told][:_EXAMPLES]:
+        say(f"{it.key}: {asides.reason_of(it)}.")
 
 
 def print_outcomes(counts: Counter[str], stand_ins: Counter[str]) -> None:
@@ -158,7 +176,7 @@ async def print_hold(site: Site, key: Key) -> None:
     state = await site.admin.load(key)
     if state is None or not state.is_held:
         return
-    hold = state.head.hold
+    hold, state.pages.lenient = state.head.hold, True
     if hold is None:
         paused = await site.admin.is_paused(key.workflow)
         why = "its workflow is paused" if paused else "its line has yet to move"
@@ -172,8 +190,9 @@ async def print_hold(site: Site, key: Key) -> None:
         why, steps = f"{hold.reason}; send it, or give up on it", [site.command("skip", key=key)]
     else:
         why = f"{hold.transaction!r} is {hold.kind}: {hold.reason}"
-        mend = ("replace", "CORRECTED_JSON") if hold.malformed else ("retry",)
-        steps = [site.command(*mend, key=key), site.command("skip", key=key)]
+        offered = await offers.for_hold(state, site.admin.workflows[key.workflow])
+        mends = ("retry",), ("replace", "CORRECTED_JSON"), ("skip",)
+        steps = [site.command(*words, key=key) for words in mends if words[0] in offered]
     say(f"  {key}: {why}")
     for step in steps:
         say(f"    {step}")
