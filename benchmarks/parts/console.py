@@ -33,10 +33,10 @@ def pages(keys: int) -> dict[str, tuple[str, str, str]]:
         "Subqueues": ("subqueues", "PO-", f"of {held}"),
         "Unreadables": ("unreadables", "Dear Sirs", "All 1"),
         "Sends": ("sends", "Sends", "No send waits"),
-        "A held order": ("key?workflow=orders&key=PO-0&customer=C-0", "blocks", "Timeline"),
+        "A held order": ("key?workflow=orders&key=PO-0&customer=C-0", "blocks", "History"),
         "A workflow": ("workflow?name=orders", "Set-up", "In force"),
         "The ledger": ("source?name=ledger", "Set-up", "Dead letters"),
-        "Search, for a customer": ("search?text=C-0", "PO-", "Next page"),
+        "Search, for a customer": ("search?text=C-0", "PO-", f"of {-(-keys // 7):,}"),
     }
 
 

@@ -93,7 +93,7 @@ class Bulk:
     ) -> BulkPage:
         """Send an action to all that match `customer`, `type`, `role`, `group` and `error`.
 
-        `retry`, `skip` and `replace` choose held keys, and `type` is the hold's kind. `correct`
+        `retry`, `skip` and `replace` choose held keys, and `type` is the hold's. `correct`
         and `dismiss` choose rejected transactions. `move` chooses what is in `source`, by
         default the blockers. `close` chooses to-dos, and `apply` the keys that have such a to-do.
         A parameter that does not fit the action is refused.

@@ -5,6 +5,7 @@ from math import ceil
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from msgspec import Raw, Struct
+from msgspec.structs import force_setattr
 
 from convoy.core import jsontext
 from convoy.core.define.order import Order
@@ -105,9 +106,12 @@ HeldFor = Literal[HoldKind, "aside"]
 
 
 class HoldView(Result, frozen=True):
-    """Why a key stands still. Actions quote `blocker`, so that a late one hits nothing else."""
+    """Why a key stands still. Actions quote `blocker`, so that a late one hits nothing else.
 
-    kind: HeldFor
+    `kind` is the name that release 0.1.0 had for `type`.
+    """
+
+    type: HeldFor
     blocker: str
     transaction_id: str | None
     reason: str
@@ -115,6 +119,10 @@ class HoldView(Result, frozen=True):
     attempts: int
     retry_at: datetime | None
     group: str
+    kind: HeldFor | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "kind", self.type)
 
     @classmethod
     def of(cls, it: Hold) -> Self:
@@ -475,7 +483,7 @@ class KeyDetail(Result, frozen=True):
 class Event(Result, frozen=True):
     """An entry of a key's history, which reads as `subject`, `outcome` and `detail`.
 
-    `outcome` is a transaction's outcome, a hold's kind, the state entered, a poll's `polled`,
+    `outcome` is a transaction's outcome, a hold's type, the state entered, a poll's `polled`,
     `failed` or `waiting`, an action's `done` or `refused`, or a step's `started` or `done`.
     A send is `scheduled` or `sent`, or `bounced` if it is a bounce, and `to` is its receiver.
     `entity` is the kind of the entity that `subject` names. Folded polls give their number as

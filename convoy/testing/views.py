@@ -40,10 +40,15 @@ class Blocked(Result, frozen=True):
     """A hold began, or changed."""
 
     at: datetime
-    kind: records.HoldKind
+    type: records.HoldKind
     transaction: str | None
     reason: str
     attempts: int
+
+    @property
+    def kind(self) -> records.HoldKind:
+        """The name that release 0.1.0 had for `type`."""
+        return self.type
 
 
 class Moved(Result, frozen=True):

@@ -51,7 +51,12 @@ def test_a_list_that_is_cut_short_says_how_long_it_is(convoy):
     long = [*order("L", *["1"] * 58), {"deviceId": "M", "op": "register"}, *commands]
     convoy("run", convoy.file(*held, *long))
 
-    for command in (["held"], ["todos", "orders"], ["search", "k-"], ["keys", "orders", "--prefix", "K"]):
+    for command in (
+        ["held"],
+        ["todos", "orders"],
+        ["search", "k-"],
+        ["keys", "orders", "--prefix", "K"],
+    ):
         assert "These are the first 200 of 201." in convoy(*command).out
     assert "These are the latest 50 of 60." in convoy("show", "orders", "L").out
     assert "These are the latest" not in convoy("show", "orders", "L", "--history", 60).out

@@ -297,3 +297,12 @@ def test_the_console_is_served_with_a_strict_policy_and_only_its_own_files(app):
     assert "unsafe" not in policy
     assert app.call("GET", "console/main.js").headers["Content-Type"].startswith("text/javascript")
     assert app.call("GET", "console/../__init__.py").status_code == 404
+
+
+def test_a_hold_has_the_type_that_its_filter_takes_and_its_first_releases_name_for_it(app):
+    app.send(*order("A", "x"))
+
+    [held] = app.get("held", type="poison")[1]["items"]
+
+    assert held["hold"]["type"] == held["hold"]["kind"] == "poison"
+    assert app.hold("A").type == app.hold("A").kind == "poison"

@@ -96,7 +96,7 @@ def test_a_key_shows_what_blocks_it_and_what_waits_behind(app):
 
     detail = app.run(app.operations.keys.show(app.operations.key("orders", "PO/1#?", "acme")))
 
-    assert (detail.state, detail.hold.kind, detail.blocking.id) == ("open", "poison", "t2")
+    assert (detail.state, detail.hold.type, detail.blocking.id) == ("open", "poison", "t2")
     assert b'"1,5"' in bytes(detail.blocking.fields)
     assert [each.transaction.id for each in detail.waiting.items] == ["t2", "t3"]
     assert b'"total":"1.10"' in bytes(detail.entities[0].fields)

@@ -62,7 +62,7 @@ def test_a_hold_and_its_entry(app):
     assert hold.since == app.now < hold.retry_at <= app.now + timedelta(minutes=1)
     assert "the ERP is down" in hold.reason
     assert last(app, Blocked) == Blocked(
-        at=app.now, kind="retrying", transaction="t2", reason=hold.reason, attempts=1
+        at=app.now, type="retrying", transaction="t2", reason=hold.reason, attempts=1
     )
     assert app.act(app.actions.skip(app.key("J"), hold.blocker)).done
     assert app.hold("J") is None

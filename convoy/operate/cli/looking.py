@@ -132,7 +132,7 @@ async def held(
             lambda it: (
                 *(*_names(it.key), it.waiting, it.since),
                 *(
-                    (it.hold.kind, it.hold.reason)
+                    (it.hold.type, it.hold.reason)
                     if it.hold
                     else (None, it.window and it.window.reason)
                 ),

@@ -29,15 +29,15 @@ async def test_a_poisoned_order_is_found_corrected_and_seen_to_drain(served, pag
     await button(blocker, "Replace").click()
     text = await editor.input_value()
     await editor.fill(text.replace("append", "still wrong"))
-    await button(page, "Apply correction").click()
+    await button(page, "Replace it").click()
     await expect(page.get_by_role("alert")).to_contain_text("'still wrong' is not one of")
     await editor.fill(text.replace("append", "add"))
-    await button(page, "Apply correction").click()
+    await button(page, "Replace it").click()
 
     await expect(page.locator(".state.current text")).to_have_text("Paid")
     await expect(blocker).to_have_count(0)
     await expect(region(page, "Summary")).to_contain_text("1234567890123456792.10")
-    await expect(region(page, "Timeline")).to_contain_text("by Ann")
+    await expect(region(page, "History")).to_contain_text("by Ann")
 
 
 async def test_ledger_text_stays_text_on_every_page_and_fits_a_phone(served, page):
@@ -71,12 +71,12 @@ async def test_ledger_text_stays_text_on_every_page_and_fits_a_phone(served, pag
     await page.get_by_role("navigation").get_by_text("Keys", exact=True).click()
     await shows_it_as_text("Keys")
     await page.keyboard.press("/")
-    await expect(page.get_by_label("Find")).to_be_focused()
+    await expect(page.get_by_role("searchbox", name="Search", exact=True)).to_be_focused()
     await page.keyboard.insert_text(markup)
     await page.keyboard.press("Enter")
     await shows_it_as_text("Results")
     await rows(page).get_by_role("link").click()
-    await expect(region(page, "Timeline")).to_be_visible()
+    await expect(region(page, "History")).to_be_visible()
     await shows_it_as_text(markup)
     await expect(region(page, "What blocks this key")).to_contain_text("abc\\u202edef")
 
@@ -146,8 +146,8 @@ async def test_an_operator_works_through_the_other_kinds_of_trouble(served, page
     await expect(rows(page)).to_have_count(2)
     await page.get_by_role("link", name="A", exact=True).click()
     offered = region(page, "What blocks this key").get_by_role("button")
-    await expect(offered).to_have_text(["Replace", "Skip", "Move aside"])  # a retry cannot help
-    await button(page, "Move aside").click()
+    await expect(offered).to_have_text(["Replace", "Skip", "Move"])  # a retry cannot help
+    await button(page, "Move").click()
     await dialog.get_by_label("Subqueue").fill("later")
     await button(dialog, "Move it").click()
     await page.get_by_role("link", name="Subqueue later").click()
@@ -165,13 +165,13 @@ async def test_an_operator_works_through_the_other_kinds_of_trouble(served, page
     await page.get_by_role("link", name="Unreadable message").click()
     await button(page, "Correct").click()
     await dialog.get_by_label("Message").fill('{"orderId": "D", "op": "add", "amount": 10}')
-    await button(dialog, "Send correction").click()
+    await button(dialog, "Correct it").click()
     await expect(page.get_by_role("heading", level=1)).to_contain_text("Corrected")
 
     await page.goto(f"{served.console}#/key?workflow=orders&key=D")
     await button(region(page, "Rejected"), "Correct").click()
     await dialog.get_by_label("Transaction").fill('{"op": "modify", "target": "t1", "amount": 7}')
-    await button(dialog, "Apply correction").click()
+    await button(dialog, "Correct it").click()
     await expect(region(page, "Summary")).to_contain_text("Total17")
 
     await page.goto(f"{served.console}#/")
@@ -179,7 +179,7 @@ async def test_an_operator_works_through_the_other_kinds_of_trouble(served, page
     await button(orders, "Pause").click()
     await button(dialog, "Pause").click()
     await button(orders, "Resume").click()
-    await button(orders, "Send test").click()
+    await button(orders, "Trace").click()
     await expect(page.get_by_text(re.compile("orders consumer in \\d+ ms"))).to_be_visible()
 
 
@@ -197,10 +197,10 @@ async def test_a_devices_activity_is_drawn_clearly_and_takes_an_operator_op(serv
     assert len(boxes) == 12
     assert not any(overlap(a, b) for at, a in enumerate(boxes) for b in boxes[:at])
     await page.set_viewport_size({"width": 900, "height": 700})
-    cards = [await region(page, name).bounding_box() for name in ("Lifecycle", "Timeline")]
+    cards = [await region(page, name).bounding_box() for name in ("Lifecycle", "History")]
     assert cards[0]["y"] < cards[1]["y"]
     await button(region(page, "Entities"), "Discard").click()
-    await button(page.get_by_role("dialog"), "Discard").click()
+    await button(page.get_by_role("dialog"), "Apply it").click()
 
     await expect(page.locator(".state.current text")).to_have_text("Discarded")
     await expect(button(page, "Discard")).to_have_count(0)

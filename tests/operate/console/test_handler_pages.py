@@ -34,8 +34,8 @@ async def test_a_held_key_shows_its_steps_and_no_lifecycle_and_is_corrected(serv
     await served.send(LEDGER)
     await page.goto(served.console)
     await region(page, "Held keys").get_by_role("link", name="A", exact=True).click()
-    blocker, timeline = region(page, "What blocks this key"), region(page, "Timeline")
-    await expect(timeline).to_contain_text("Step book of 'p3'Started")
+    blocker, history = region(page, "What blocks this key"), region(page, "History")
+    await expect(history).to_contain_text("Step book of 'p3'Started")
     steps = region(page, "Steps").get_by_role("listitem")
     await expect(steps).to_contain_text(["not run again", "may have taken effect"])
     await expect(page.get_by_role("heading", level=1)).to_have_text("A")
@@ -44,8 +44,8 @@ async def test_a_held_key_shows_its_steps_and_no_lifecycle_and_is_corrected(serv
 
     await button(blocker, "Replace").click()
     await page.get_by_label("Transaction").fill('{"amount": 3}')
-    await button(page, "Apply correction").click()
-    await expect(timeline).to_contain_text("Step book of 'p4'Done")
+    await button(page, "Replace it").click()
+    await expect(history).to_contain_text("Step book of 'p4'Done")
     await expect(blocker).to_have_count(0)
 
     await button(region(page, "Rejected"), "Dismiss").click()

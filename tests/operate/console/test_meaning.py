@@ -29,10 +29,10 @@ async def test_each_of_a_meters_commands_can_be_opened_and_has_its_own_actions(s
     await commands.get_by_role("link", name="c1", exact=True).click()
     await expect(region(page, "Lifecycle")).to_contain_text("activity c1")
     await button(region(page, "To-dos"), "Discard").click()
-    dialog = page.get_by_role("dialog", name="Discard activity off in M?")
+    dialog = page.get_by_role("dialog", name="Apply “Discard” to activity off in M?")
     await expect(dialog).to_contain_text("remoteDisconnect")
     await expect(dialog.get_by_role("textbox")).to_have_count(0)
-    await button(dialog, "Discard").click()
+    await button(dialog, "Apply it").click()
 
     await expect(commands).to_have_count(24)
     await expect(commands.filter(has_text="remoteDisconnect")).to_have_count(0)
@@ -69,7 +69,7 @@ async def test_one_box_finds_a_key_whose_page_has_its_lines_and_its_history(serv
 
     wanted = {"poison-1": "PO-7", "2401": "PO-2401", "done-1": "PO-8", "c-1003 ": "PO-2401"}
     for text, found in {**wanted, "PO-2401": "PO-2401"}.items():
-        await page.get_by_label("Find").fill(text)
+        await page.get_by_role("searchbox", name="Search", exact=True).fill(text)
         await page.keyboard.press("Enter")
         await expect(page.get_by_role("heading", level=1)).to_contain_text(text.strip())
         await expect(page.locator(".pager")).to_contain_text("of 1")
@@ -77,10 +77,10 @@ async def test_one_box_finds_a_key_whose_page_has_its_lines_and_its_history(serv
     await rows(page).get_by_role("link").click()
 
     await expect(rows(page, "Lines").first).to_have_text("t1Brass screws1")
-    timeline = region(page, "Timeline")
-    await expect(timeline.locator("summary").first).to_have_text("addt60Appliedamount 1")
-    await timeline.get_by_role("link", name="From the start").click()
-    await expect(timeline.locator("summary").first).to_contain_text("create")
+    history = region(page, "History")
+    await expect(history.locator("summary").first).to_have_text("addt60Appliedamount 1")
+    await history.get_by_role("link", name="From the start").click()
+    await expect(history.locator("summary").first).to_contain_text("create")
 
 
 async def test_a_dialog_names_its_key_says_what_follows_and_leaves_with_its_page(served, page):
@@ -89,7 +89,7 @@ async def test_a_dialog_names_its_key_says_what_follows_and_leaves_with_its_page
     dialog = page.get_by_role("dialog")
 
     await page.goto(f"{served.console}#/key?workflow=orders&key=G")
-    await button(page, "Give up on the gap").click()
+    await button(page, "Skip").click()
     await expect(dialog).to_contain_text("in G?Sequences 2 to 4 are missing")
     await button(dialog, "Cancel").click()
     await page.goto(f"{served.console}#/key?workflow=orders&key=S")
@@ -114,7 +114,7 @@ async def test_unreadables_are_listed_and_a_correction_leads_to_what_it_became(s
     await page.get_by_role("textbox", name="Message").fill(
         '{"orderId": "A", "op": "add", "amount": 10}'
     )
-    await button(page, "Send correction").click()
+    await button(page, "Correct it").click()
 
     became = rows(page, "What it became")
     await expect(became).to_contain_text("Rejected")  # the order was never created

@@ -58,7 +58,7 @@ async def test_the_work_is_charted_and_each_workflow_and_handler_has_a_page(serv
     await page.goto(f"{served.console}#/workflow?name=erp")
     await expect(region(page, "Lanes")).to_contain_text("At most 3 calls at once")
     await page.goto(f"{served.console}#/key?workflow=parcels&key=1")
-    await expect(region(page, "Timeline")).to_contain_text("Polled 5 times")
+    await expect(region(page, "History")).to_contain_text("Polled 5 times")
 
 
 async def test_a_pause_a_backlog_and_a_silent_broker_are_said(served, page, monkeypatch):
@@ -111,7 +111,7 @@ async def test_a_name_is_asked_for_once_unless_somebody_is_signed_in(served, pag
     await served.send(job("A", error="down"))
     await page.goto(f"{served.console}#/key?workflow=jobs&key=A")
     await page.evaluate("localStorage.removeItem('name')")
-    by = region(page, "Timeline").get_by_text("by ")
+    by = region(page, "History").get_by_text("by ")
 
     await button(page, "Retry").click()
     await page.get_by_label("Your name").fill(" Cy ")

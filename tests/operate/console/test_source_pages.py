@@ -34,11 +34,11 @@ async def test_a_sources_queue_is_listed_and_its_message_is_read_again(served, p
     await page.get_by_role("link", name='{"order": "A"}').click()
     await expect(page.locator("main")).to_contain_text('{"type":"sale"}')
 
-    await button(page, "Read again").click()
-    await button(page, "Read it again").click()
+    await button(page, "Retry").click()
+    await button(page, "Retry it").click()
     await expect(page.get_by_role("alert")).to_contain_text("still unreadable")
     LAYOUT["key"] = "order"
-    await button(page, "Read it again").click()
+    await button(page, "Retry it").click()
     await expect(page.get_by_role("heading", level=1)).to_contain_text(
         "corrected", ignore_case=True
     )

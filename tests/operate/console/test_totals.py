@@ -23,7 +23,7 @@ async def test_a_history_has_a_total_that_follows_its_key(served, page, monkeypa
     monkeypatch.setattr(paging, "COUNTED_AT_ONCE", 50)
     await served.send(order("A", *["1"] * 118))  # with its `create`, and the state that it entered
     await page.goto(f"{served.console}#/key?workflow=orders&key=A")
-    history = region(page, "Timeline")
+    history = region(page, "History")
 
     await expect(place(history)).to_have_text(reads(1, 50, 120))
     await history.get_by_role("link", name="From the start").click()

@@ -87,10 +87,10 @@ async def test_each_group_is_corrected_moved_or_dismissed_as_one(served, page):
     await button(dialog, "Preview").click()
     await button(page.get_by_role("dialog", name="Replace 3 keys?"), "Replace all").click()
     await expect(toast(page, "good")).to_have_text("Replace: 3 applied.")
-    await button(group("declined"), "Move aside").click()
+    await button(group("declined"), "Move").click()
     await dialog.get_by_label("Subqueue").fill("later")
     await button(dialog, "Preview").click()
-    await button(dialog, "Move aside all").click()
+    await button(dialog, "Move all").click()
     await button(group("no …"), "Dismiss").click()
     await button(dialog, "Dismiss all").click()
 
@@ -129,7 +129,7 @@ async def test_a_failure_is_said_and_spoils_no_other_operators_correction(served
     await button(page, "Replace").click()
     await other.actions.receipt(await other.actions.retry(other.key("jobs", "A")))
     await dialog.get_by_label("Transaction").fill('{"op": "run", "refusal": "not today"}')
-    await button(dialog, "Apply correction").click()
+    await button(dialog, "Replace it").click()
     await expect(toast(page, "bad")).to_contain_text("but it was rejected: not today")
 
     await page.goto(f"{served.console}#/key?workflow=jobs&key=B")
@@ -140,7 +140,7 @@ async def test_a_failure_is_said_and_spoils_no_other_operators_correction(served
     await button(page, "Replace").click()
     await expect(dialog).to_be_visible()
     await other.actions.receipt(await other.actions.skip(other.key("jobs", "B")))
-    await button(dialog, "Apply correction").click()
+    await button(dialog, "Replace it").click()
     await expect(dialog.get_by_role("alert")).to_contain_text("The last to act was Bo, who set 'b'")
 
 
@@ -150,5 +150,5 @@ async def test_sends_are_listed_while_they_wait_and_link_both_ends(served, page)
     await expect(rows(page)).to_contain_text(["due in 2 d"])
     await rows(page).get_by_role("link", name="A", exact=True).click()
     await expect(region(page, "Sends that wait")).to_contain_text("To jobs far")
-    await region(page, "Timeline").get_by_role("link", name="jobs near").click()
-    await expect(region(page, "Timeline")).to_contain_text("Sent by jobs A, for t1")
+    await region(page, "History").get_by_role("link", name="jobs near").click()
+    await expect(region(page, "History")).to_contain_text("Sent by jobs A, for t1")

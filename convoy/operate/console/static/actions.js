@@ -55,16 +55,16 @@ function owed(sender) {
 }
 
 export async function skip({ key, hold, blocking }) {
-  const gap = hold.kind === "gap";
+  const gap = hold.type === "gap";
   return ask({
     title: gap
-      ? `Give up on the gap in ${keyName(key)}?`
+      ? `Skip the gap in ${keyName(key)}?`
       : `Skip ${hold.transactionId} in ${keyName(key)}?`,
     text: gap
       ? `${sentence(hold.reason)} All that is missing is given up, and is rejected if it comes later.`
       : "It never takes effect, and stays in the history. Calls that it has made are not undone.",
     body: [owed(blocking?.sender), await line(key, gap ? 0 : 1, "These then go ahead without it:")],
-    confirm: gap ? "Give up" : "Skip it",
+    confirm: "Skip it",
     danger: true,
     run: () => act("skip", key, { blocker: hold.blocker }),
   });
@@ -76,7 +76,7 @@ function edit(verb, key, transaction, text, follows, run) {
     title: `${verb} ${transaction.id} in ${keyName(key)}`,
     text: `${text} ${KEPT}`,
     body: [area, follows],
-    confirm: "Apply correction",
+    confirm: `${verb} it`,
     // It travels as the text that was typed, so no amount passes through a float.
     run: () => run(area.value),
   });
@@ -114,11 +114,12 @@ export async function dismiss(key, { position, transaction }, source) {
 
 export function rewind(key, id) {
   return ask({
-    title: `Is the value of ${id} in ${keyName(key)} wild?`,
+    title: `Rewind ${id} in ${keyName(key)}?`,
     text:
-      "All that waits with that value or a higher one is rejected. If it has applied, the key goes " +
-      "back to the value before it, and what it made late joins the line. What it did is not undone.",
-    confirm: "Rewind",
+      "Do this if its value is wild. All that waits with that value or a higher one is rejected. " +
+      "If it has applied, the key goes back to the value before it, and what it made late joins " +
+      "the line. What it did is not undone.",
+    confirm: "Rewind it",
     danger: true,
     run: () => act("rewind", key, { id }),
   });

@@ -13,47 +13,41 @@ const BY_HOLD = ["customer", "error", "group", "type"];
 const BY_REASON = ["customer", "error", "group"];
 const BY_TODO = [...BY_HOLD, "role"];
 
-/** For each action: its verb, what it counts, the filters that it takes, and what follows. */
-export const BULK = {
+/** For each action: what it counts, the filters that it takes, and what follows. */
+const BULK = {
   retry: {
-    verb: "Retry",
     noun: "key",
     takes: BY_HOLD,
     text: "Each blocking transaction is tried again now. If it passes, the rest follow in order.",
   },
   replace: {
-    verb: "Replace",
     noun: "key",
     takes: BY_HOLD,
     text: "Each correction takes its blocker's place. All that waits behind it follows in order.",
   },
   skip: {
-    verb: "Skip",
     noun: "blocker",
     takes: BY_HOLD,
     danger: true,
     text: "None of these ever takes effect. All that waits behind them goes ahead without them.",
   },
   move: {
-    verb: "Move aside",
     noun: "blocker",
     takes: BY_HOLD,
     text: "They leave their lines, and what waits has its turn. You can move them back later.",
   },
   correct: {
-    verb: "Correct",
     noun: "rejection",
     takes: BY_REASON,
     text: "Each correction is applied now. Anything that waited for it goes ahead.",
   },
   dismiss: {
-    verb: "Dismiss",
     noun: "rejection",
     takes: BY_REASON,
     danger: true,
     text: "They never take effect. Anything that waited for them goes ahead without them.",
   },
-  close: { verb: "Close", noun: "to-do", takes: BY_TODO, text: "Nothing else changes." },
+  close: { noun: "to-do", takes: BY_TODO, text: "Nothing else changes." },
 };
 
 const RESULTS = {
@@ -76,7 +70,7 @@ export async function applyToAll(name, workflow, filter) {
   const kinds = (await workflowNamed(workflow)).lifecycles.map(({ kind }) => kind);
   const kind = kinds.find((each) => each in (op.schema.properties ?? {}));
   const { body, read } = opForm(op, {}, [kind, "revision"]);
-  const about = { verb: label(name), noun: "to-do", takes: BY_TODO, text: op.description };
+  const about = { op: name, noun: "to-do", takes: BY_TODO, text: op.description };
   const form = { body, read: () => ({ fields: read() }) };
   await inTwoSteps("apply", about, [workflow], filter, form);
 }
@@ -96,6 +90,7 @@ const FORMS = { replace: fieldsForm, correct: fieldsForm, move: subqueueForm };
 
 /** First whatever the action must be told, and then a yes to what that would be done to. */
 async function inTwoSteps(action, about, workflows, filter, form) {
+  const lead = about.op ? `Apply “${label(about.op)}” to` : label(action);
   let plan;
   const look = async () => {
     const filters = Object.fromEntries(about.takes.map((name) => [name, filter[name]]));
@@ -106,10 +101,10 @@ async function inTwoSteps(action, about, workflows, filter, form) {
     const { text, body } = form;
     let looked = false;
     const run = async (isCancelled) => (looked = (await look(), !isCancelled()));
-    await ask({ title: `${about.verb} all of these`, text, body, confirm: "Preview", run });
+    await ask({ title: `${lead} all of these`, text, body, confirm: "Preview", run });
     if (!looked) return;
   } else await look();
-  if (plan.targets.length) await confirm(about, plan);
+  if (plan.targets.length) await confirm(lead, about, plan);
   else toast("Nothing that this works on matches any more", "warn");
 }
 
@@ -127,12 +122,13 @@ async function preview(request, workflows) {
   return { request, targets };
 }
 
-function confirm({ verb, noun, text, danger }, { request, targets }) {
+function confirm(lead, { noun, text, danger }, { request, targets }) {
+  const verb = label(request.action);
   const sample = targets.slice(0, 5).map(({ key, about }) => h("li", h("b", key.id), " ", about));
   const rest = targets.length > 5 && h("li.muted", `and ${number(targets.length - 5)} more`);
   const progress = h("progress", { max: targets.length, value: 0, hidden: true });
   return ask({
-    title: `${verb} ${plural(targets.length, noun)}?`,
+    title: `${lead} ${plural(targets.length, noun)}?`,
     text,
     body: [h("ul.sample", sample, rest), progress],
     confirm: `${verb} all`,

@@ -1,6 +1,6 @@
 // Holds or to-dos, counted by cause, with what can be done to all of a group.
 
-import { actOnAll, applyToAll, BULK } from "./bulk.js";
+import { actOnAll, applyToAll } from "./bulk.js";
 import { h } from "./dom.js";
 import { label, number, plural } from "./format.js";
 import { applyFilters, trimmed } from "./lists.js";
@@ -61,7 +61,7 @@ function offers({ workflow, type, role, group, actions, ops }) {
   }
   const filter = () => ({ ...trimmed(applyFilters()), type, role, group });
   return [
-    actions.map((name) => button(BULK[name].verb, () => actOnAll(name, [workflow], filter()))),
+    actions.map((name) => button(label(name), () => actOnAll(name, [workflow], filter()))),
     ops.map((name) => button(label(name), () => applyToAll(name, workflow, filter()))),
   ];
 }

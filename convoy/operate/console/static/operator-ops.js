@@ -21,10 +21,10 @@ async function applyOp(key, { op: name, fields, kind, id }) {
   const about =
     entity && h("p.line", badge(entity.state, "info"), gist(entity.fields, ENGINE_FIELDS));
   return ask({
-    title: `${label(name)}${kind ? ` ${words(kind)} ${id}` : ""} in ${keyName(key)}?`,
+    title: `Apply “${label(name)}” to ${kind ? `${words(kind)} ${id} in ` : ""}${keyName(key)}?`,
     text: op.description,
     body: [about, body],
-    confirm: label(name),
+    confirm: "Apply it",
     run: () => act("apply", key, { transaction: read() }),
   });
 }

@@ -1,17 +1,17 @@
-// One key: what it means, what blocks it and how to release it, then its timeline.
+// One key: what it means, what blocks it and how to release it, then its history.
 
 import * as actions from "./actions.js";
 import { get, named, workflowNamed } from "./api.js";
 import { h } from "./dom.js";
 import { choose, entityList, fields, lifecycle } from "./entities.js";
 import { asText, cut, label, number, plural } from "./format.js";
+import { historyList } from "./history.js";
 import { fullPage, pager } from "./lists.js";
 import { opButtons } from "./operator-ops.js";
 import { parkedList, transactionDetails } from "./page-subqueue.js";
 import * as ui from "./parts.js";
 import { badge, button, buttons, card, when } from "./parts.js";
 import { hereWith, link } from "./places.js";
-import { timeline } from "./timeline.js";
 import { counted } from "./totals.js";
 
 export async function keyPage(parameters) {
@@ -50,9 +50,9 @@ export async function keyPage(parameters) {
         detail.summary?.tables.map(summaryTable),
         await entityList(detail, lifecycles, parameters, chosen),
         card(
-          "Timeline",
+          "History",
           [
-            timeline(history.items, definition, lifecycles.length > 1 && chosen),
+            historyList(history.items, definition, lifecycles.length > 1 && chosen),
             pager(history, { name: "from", total }),
           ],
           ui.tabs(ends, Object.keys(ends)[order === "oldest" ? 1 : 0]),
@@ -106,7 +106,7 @@ function summaryTable({ title, columns, rows, complete }) {
 
 function blocker(detail) {
   const { key, hold, blocking, subqueues, since } = detail;
-  const { kind, reason, attempts, retryAt, group } = hold;
+  const { type, reason, attempts, retryAt, group } = hold;
   const behind = subqueues.held - (blocking ? 1 : 0);
   const facts = [
     h("span", "Began to wait ", when(since)),
@@ -115,24 +115,24 @@ function blocker(detail) {
     behind > 0 && h("span", `${plural(behind, "transaction")} behind it`),
   ];
   const offers = {
-    retry: ["Retry", () => actions.retry(detail)],
-    replace: ["Replace", () => actions.replace(detail)],
-    skip: [blocking ? "Skip" : "Give up on the gap", () => actions.skip(detail)],
-    move: ["Move aside", () => actions.move(key, "held", hold.blocker, blocking.id)],
+    retry: () => actions.retry(detail),
+    replace: () => actions.replace(detail),
+    skip: () => actions.skip(detail),
+    move: () => actions.move(key, "held", hold.blocker, blocking.id),
   };
-  const first = kind === "poison" && detail.actions.includes("replace") ? "replace" : "retry";
-  const offer = (name) => button(...offers[name], name === first ? "primary" : "plain");
+  const first = type === "poison" && detail.actions.includes("replace") ? "replace" : "retry";
+  const offer = (name) => button(label(name), offers[name], name === first ? "primary" : "plain");
   const without =
-    kind === "damaged" ? "Restore the row, then retry" : "A transaction has not arrived";
+    type === "damaged" ? "Restore the row, then retry" : "A transaction has not arrived. Wait for it, or skip the gap";
   const alike = link("held", { workflow: key.workflow, group });
   return h(
-    `section.card.blocker.${kind === "poison" ? "bad" : "warn"}`,
+    `section.card.blocker.${type === "poison" ? "bad" : "warn"}`,
     { "data-id": `blocker ${hold.blocker}`, "aria-label": "What blocks this key" },
     h(
       "div",
       h(
         "h2",
-        badge(kind),
+        badge(type),
         blocking ? h("span", h("code", blocking.id), " blocks this key") : without,
       ),
       h("div.reason", ui.reason(reason, 320)),

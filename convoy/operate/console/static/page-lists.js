@@ -23,14 +23,14 @@ export function heldTable(items) {
   const row = ({ key, hold, waiting, since, window, summary }) => [
     id(key),
     ui.keyCell(key),
-    ui.badge(hold?.kind ?? "waiting"),
+    ui.badge(hold?.type ?? "waiting"),
     [ui.reason(hold?.reason ?? window?.reason ?? NOT_BLOCKED), h("small.muted", ui.brief(summary))],
     number(waiting),
     ui.when(since),
   ];
   const columns = {
     Key: "first",
-    Hold: "kind",
+    Type: "kind",
     Reason: "text",
     Waiting: "figure",
     Began: "figure",
@@ -59,7 +59,7 @@ export async function heldPage({ workflow, type, customer, error, group }, view)
     ),
     lists.filters(
       workflowChoice(names),
-      lists.choice("type", "All holds", HOLDS),
+      lists.choice("type", "All types", HOLDS),
       lists.search("error", "Reason contains"),
       lists.search("customer", "Customer"),
     ),
@@ -190,7 +190,7 @@ export async function sendsPage({ workflow }, view) {
   const columns = { From: "first", To: "detail", Send: "text", When: "figure" };
   const nothing = ui.empty(
     "No send waits",
-    "Those that have left are in the timelines of both keys.",
+    "Those that have left are in the histories of both keys.",
   );
   const total = () => counted("sends", { workflow, limit: 1000 });
   const content = (page) => [

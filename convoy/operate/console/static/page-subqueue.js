@@ -75,7 +75,7 @@ function controls({ key, window, erased, paused }, subqueue, parked) {
   const { position, transaction } = parked;
   if (subqueue === "held") {
     const undo = () => actions.rewind(key, transaction.id);
-    return window && buttons(button("Wild value", undo, "quiet"));
+    return window && buttons(button("Rewind", undo, "quiet"));
   }
   const dismiss = button("Dismiss", () => actions.dismiss(key, parked, subqueue));
   if (subqueue === "rejected") {

@@ -44,7 +44,7 @@ export async function unreadablesPage({ status }, view) {
         "Unreadables",
         "Messages that no key could be read from. Each is kept until it is erased.",
         rows.some((it) => it.source && it.status === "open") &&
-          button("Read all again", () => readAgain()),
+          button("Retry all", () => retry()),
         ui.tabs(Object.fromEntries(places), tab(status)),
       ),
       listing(page, ui.table(columns, rows.map(row)), nothing, counts && number(count(status))),
@@ -58,11 +58,11 @@ export async function unreadablesPage({ status }, view) {
   );
 }
 
-function readAgain(id) {
+function retry(id) {
   return ask({
-    title: id ? "Read it again?" : "Read all open messages of sources again?",
-    text: "The source's present code is given what came. What it reads is sent to its keys.",
-    confirm: id ? "Read it again" : "Read them again",
+    title: id ? "Retry this message?" : "Retry all open messages of sources?",
+    text: "The source's deployed code reads what came again, and what it finds is sent to its keys.",
+    confirm: id ? "Retry it" : "Retry all",
     run: async () => {
       const { read, unreadable } = await send("unreadable/retry", { id });
       if (!read && unreadable.length)
@@ -89,7 +89,7 @@ export async function unreadablePage({ id }) {
       title: "Correct the message",
       text: `It goes through its ${door} again, and takes the original's place among what still waits.`,
       body: area,
-      confirm: "Send correction",
+      confirm: "Correct it",
       run: () =>
         settle("correct", "Sent. This page shows what becomes of it", { text: area.value }),
     });
@@ -120,7 +120,7 @@ export async function unreadablePage({ id }) {
     heading(
       ["Unreadable message ", statusBadge(kept.status)],
       h("code", id),
-      open && kept.source && button("Read again", () => readAgain(id)),
+      open && kept.source && button("Retry", () => retry(id)),
       open && button("Correct", correct, "primary"),
       open && button("Dismiss", dismiss),
       !erased && button("Erase", erase, "quiet"),

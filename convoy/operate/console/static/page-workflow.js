@@ -175,20 +175,20 @@ function controls({ name: workflow, paused }) {
       run: () => turn("pause", "Paused"),
     });
   return buttons(
-    button("Send test", () => sendTest(workflow)),
+    button("Trace", () => trace(workflow), "plain", "Send a test message along the whole route"),
     paused ? button("Resume", () => turn("resume", "Resumed"), "primary") : button("Pause", pause),
   );
 }
 
-async function sendTest(workflow) {
+async function trace(workflow) {
   const { key } = await post("test", { workflow });
   for (let waited = 0, delay = 100; waited < 30_000; waited += delay, delay *= 1.5) {
     await new Promise((resolve) => setTimeout(resolve, delay));
     const { arrived, hops } = await get("trace", named(key));
     if (arrived) {
       const took = Date.parse(hops.at(-1).at) - Date.parse(hops.at(-2).at);
-      return toast(`The test went from the ledger to the ${hops.at(-1).place} in ${took} ms`);
+      return toast(`A test message went from the ledger to the ${hops.at(-1).place} in ${took} ms`);
     }
   }
-  toast(`The test has not reached ${workflow} after 30 s. Check the queues' backlogs`, "warn");
+  toast(`The test message has not reached ${workflow} after 30 s. Check the queues' backlogs`, "warn");
 }

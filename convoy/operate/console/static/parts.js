@@ -62,7 +62,7 @@ export function card(title, content, ...actions) {
 export const buttons = (...each) => h("div.buttons", each);
 
 /** It takes no second press until the first is done, and any error becomes a toast. */
-export function button(text, act, style = "plain") {
+export function button(text, act, style = "plain", hint = null) {
   const onclick = async ({ currentTarget: pressed }) => {
     if (pressed.busy) return;
     pressed.busy = true;
@@ -76,7 +76,7 @@ export function button(text, act, style = "plain") {
       pressed.ariaBusy = null;
     }
   };
-  return h(`button.${style}`, { type: "button", "data-id": text, onclick }, text);
+  return h(`button.${style}`, { type: "button", "data-id": text, title: hint, onclick }, text);
 }
 
 export function empty(title, text, ...actions) {

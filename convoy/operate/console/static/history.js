@@ -6,13 +6,13 @@ import { origin, transactionDetails } from "./page-subqueue.js";
 import { badge, empty, keyRef, reason, tone } from "./parts.js";
 
 /** With a `chosen` entity, each transition and poll says whose it is, and the others' recede. */
-export function timeline(events, workflow, chosen) {
+export function historyList(events, workflow, chosen) {
   if (!events.length) return empty("No history", "Nothing has been recorded for this key.");
   const days = Map.groupBy(events, ({ at }) => day(at));
   return [...days].map(([date, ofDay]) => [
     h("h3.day", date),
     h(
-      "ol.timeline",
+      "ol.history",
       ofDay.map((event) => entry(event, workflow, chosen)),
     ),
   ]);
