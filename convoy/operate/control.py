@@ -46,7 +46,7 @@ class Control:
     ) -> Page[KeyName]:
         """Have every key, listed or not, do what is due and list itself again. Safe to repeat.
 
-        It is for after turning retention on. Each call wakes a page of keys.
+        Each call wakes a page of keys.
         """
         page = await heads(self._admin, workflow, None, cursor, limit)
         await self._admin.request([Sweep(format=FORMAT, key=head.key) for head in page.items])

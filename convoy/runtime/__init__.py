@@ -7,5 +7,5 @@ Running a key     consumer, repository, cache, checkpoints, quarantine, threads
 Sharing a lane    lanes, sidings, wake_ups
 Sending out       courier, carpool, http, bulkheads
 Waiting, limits   patience, deadline, memory, leases, pauses
-Looking after it  monitor, listing, roll, logbook, telemetry, backup/
+Looking after it  monitor, retiming, listing, roll, logbook, telemetry, backup/
 """

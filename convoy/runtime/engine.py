@@ -106,9 +106,7 @@ class Engine:
         self._dispatchers = {
             name: Dispatcher(name, it, self.router, backend) for name, it in self.consumers.items()
         }
-        self.monitors = {
-            name: Monitor(name, backend, settings, self.router) for name in self.workflows
-        }
+        self.monitors = {w.name: Monitor(w, backend, settings, self.router) for w in workflows}
 
     async def take(self, source: str, received: Received) -> None:
         """Forward what a source's queue has delivered, in that queue's order."""

@@ -8,6 +8,7 @@ from functools import partial
 
 import msgspec
 
+from convoy.core.define.workflow import Workflow
 from convoy.core.jsontext import encode
 from convoy.core.keys import Key
 from convoy.core.outgoing.index import Reason, index_partition, is_stale
@@ -20,6 +21,7 @@ from convoy.runtime import telemetry
 from convoy.runtime.deadline import seconds_left
 from convoy.runtime.patience import patiently
 from convoy.runtime.repository import Repository, every_row
+from convoy.runtime.retiming import Retiming
 from convoy.runtime.routing import Router
 from convoy.runtime.sidings import read_aside
 from convoy.runtime.unopened import Unopened, listed_key, open_listed
@@ -42,14 +44,17 @@ _read_bookmark = stamped_reader(_Bookmark)
 
 
 def _share_of_time() -> float:
-    """For one of a run's three passes, so that a long one leaves time for those after it."""
+    """For one of a run's passes, so that a long one leaves time for those after it."""
     return min(_RUN_SECONDS, seconds_left() / 3)
 
 
 class Monitor:
-    def __init__(self, workflow: str, backend: Backend, settings: Settings, router: Router) -> None:
+    def __init__(
+        self, workflow: Workflow, backend: Backend, settings: Settings, router: Router
+    ) -> None:
+        self.retiming = Retiming(workflow, backend, settings, router)
         self._router = router
-        self._workflow = workflow
+        self._workflow = workflow.name
         self._backend = backend
         self._settings = settings
         self._repository = Repository(backend.store)
@@ -61,6 +66,7 @@ class Monitor:
         await patiently(partial(self.sweep, "aside", now))
         if keep := self._settings.retention_seconds:
             await patiently(partial(self.sweep, "finished", now - keep))
+        await patiently(lambda: self.retiming.run(_share_of_time()))
         census = await patiently(lambda: self.census(_share_of_time()))
         for name, gauge in telemetry.gauges.items():
             gauge.set(census[name], {"workflow": self._workflow})

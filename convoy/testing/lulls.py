@@ -29,8 +29,8 @@ class Lulls:
         self._has_changed = False
 
     async def _first_listed(self, engine: Engine, workflow: str) -> float:
-        """A moment before any row of the index falls due."""
-        times = [inf]
+        """A moment before any row of the index, or a pass over all keys, falls due."""
+        times = [engine.monitors[workflow].retiming.due - 1]
         for reason, delay in ("due", 0), ("finished", engine.settings.retention_seconds or inf):
             rows, _ = await self._store.scan(index_partition(workflow, reason), limit=1)
             times += [IndexRow.parse(row.name).due + delay - 1 for row in rows]

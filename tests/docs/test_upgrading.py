@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 from convoy import NEW, Entity, Lifecycle, State, Workflow, rules
-from convoy.operate.operations import Operations
 from convoy.testing import Harness
 
 
@@ -27,14 +26,11 @@ def notes(hours=None, entity=Note, **options):
 WRITE = {"noteId": "N", "op": "write"}
 
 
-def test_a_sweep_brings_a_new_time_out_to_an_entity_that_had_none():
+def test_a_new_time_out_reaches_an_entity_that_had_none():
     with Harness(notes()) as app:
         app.send(WRITE)
         app.restart(notes(hours=1))
         app.advance(hours=2)
-        assert app.entity("N").state == "kept"
-        app.run(Operations(app.admin, "the test").control.sweep("notes"))
-        app.settle()
         assert app.entity("N").state == "gone"
 
 

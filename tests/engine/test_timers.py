@@ -151,6 +151,7 @@ def test_a_rule_can_stop_those_after_it(start):
 
 def test_a_deadline_months_away_is_one_scheduled_message_and_costs_the_batch_nothing(start):
     app = start(Jobs(monitor=[rules.time_out(timedelta(days=90), "done")]).workflow)
+    app.advance(hours=2)  # the batch looks at every key after a deployment
     began = app.now
     app.send(tx("1", "note"))
     app.advance(days=89, hours=23)
@@ -190,6 +191,7 @@ def batch_cost(app, monkeypatch):
 def test_the_batch_costs_the_same_beside_any_number_of_finished_keys(start, monkeypatch):
     jobs = Jobs()
     app = start(jobs.workflow)
+    app.advance(hours=2)  # the batch looks at every key after a deployment
     app.send(*[tx("1", "note", f"waiting {n}") for n in range(100)])
     costs = []
     for finished in (range(100), range(100, 3000)):

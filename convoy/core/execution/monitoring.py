@@ -27,6 +27,8 @@ async def run_due(draft: Draft, *, batch: bool, thorough: bool) -> None:
     A `thorough` pass also asks entities that seem to need nothing, as their rules may be new.
     """
     if draft.suspended:
+        if thorough and not draft.outdated:
+            _prompt_idle(draft)
         return
     now, committed = draft.clock(), draft.head.live
     touched: set[str] = set()
@@ -53,6 +55,13 @@ def prompt_all(draft: Draft) -> None:
     """Have the monitor rules that wait for each batch run just after this commit."""
     for name, watch in draft.head.live.items():
         if watch.batch and not watch.timed:
+            draft.state.set_watch(name, replace(watch, poll_at=draft.clock()))
+
+
+def _prompt_idle(draft: Draft) -> None:
+    """Have all monitor rules run once they may, so that a pause does not swallow a sweep."""
+    for name, watch in draft.head.live.items():
+        if watch.poll_at is None:
             draft.state.set_watch(name, replace(watch, poll_at=draft.clock()))
 
 

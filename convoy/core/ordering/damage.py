@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from convoy.core.errors import Damaged
 from convoy.core.execution.draft import Draft
 from convoy.core.ordering import actions, holds
-from convoy.core.storage.messages import Action, AnyRequest, Notice, Pack
+from convoy.core.storage.messages import Action, AnyRequest, Notice, Pack, Sweep
 from convoy.core.storage.records import Damage, Head
 
 
@@ -24,7 +24,7 @@ async def hold(draft: Draft, error: Damaged, request: AnyRequest) -> bool:
         actions.record(draft, request, False, f"the key is damaged: {error}")
     waiting = damage.waiting + _size(request)
     draft.head.damage = replace(damage, page=(error.row, error.version), waiting=waiting)
-    return isinstance(request, Pack | Notice)
+    return isinstance(request, Pack | Notice) or (isinstance(request, Sweep) and not request.row)
 
 
 async def lift(draft: Draft, request: AnyRequest) -> None:

@@ -161,7 +161,8 @@ class Sweep(Request):
     reason: str = "due"
     row: str | None = None
     """The index row that prompted it, to be deleted if the key does not refer to it. With
-    none, it is an operator's, and runs the monitor rules of every unfinished entity."""
+    none, it is an operator's or follows a deployment, and runs the monitor rules of every
+    unfinished entity."""
 
 
 class Notice(Request):

@@ -87,7 +87,7 @@ async def erase(
 async def sweep(workflow: WorkflowName, data: Data = None, azure: Azure = False) -> None:
     """Have every key do what is due and list itself again. It is safe to repeat.
 
-    Use it after turning retention on.
+    The monitor batch does this by itself when a time-out changes, or retention is turned on.
     """
     async with open_site(data, azure) as site:
         count = 0

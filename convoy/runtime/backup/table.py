@@ -33,7 +33,8 @@ _KINDS: Final[dict[str, Kind]] = {
     "!paused": "pause",
     "!routes": "route",
     **dict.fromkeys(("!takeovers", "!dead-letters"), "foreign"),
-    **dict.fromkeys(("!marks", "!behind", "!monitor", "!described", "!work", RESTORE), "passing"),
+    **dict.fromkeys(("!marks", "!behind", "!monitor", "!timing"), "passing"),
+    **dict.fromkeys(("!described", "!work", RESTORE), "passing"),
 }
 _PAGE_ROWS: Final = 200  # of a large key, about 10 MB
 _PATIENCE_SECONDS: Final = 30
