@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from convoy import NEW, Entity, Lifecycle, State, Workflow, rules
+from convoy import NEW, Entity, Lifecycle, Op, State, Workflow, rules
 from convoy.testing import Harness
 
 
@@ -50,6 +50,42 @@ def test_a_renamed_class_finds_its_entities_under_the_former_kind():
         app.restart(notes(hours=1, entity=Memo, kind="note"))
         app.advance(hours=1)
         assert app.entity("N").state == "gone"
+
+
+def test_a_renamed_class_without_it_holds_the_key_and_does_not_start_it_afresh():
+    with Harness(notes()) as app:
+        app.send({**WRITE, "id": "t1"})
+        began = app.now
+        app.restart(notes(entity=Memo))
+        app.send({**WRITE, "id": "t2"})
+        assert 'kind="note"' in app.hold("N").reason
+        app.restart(notes(entity=Memo, kind="note"))
+        app.advance(minutes=1)
+        assert (app.export("N")["applied"], app.entity("N").entered) == (["t1", "t2"], began)
+
+
+def test_an_op_that_forbids_other_fields_waits_for_the_code_that_knows_a_new_one():
+    class Sign(Op, extra="forbid"):
+        pass
+
+    class SignAs(Sign):
+        name: str
+
+    old, new, names = notes(), notes(), []
+
+    @old.op(when="kept")
+    def sign(note, op: Sign, context):
+        names.append(None)
+
+    @new.op(when="kept", name="sign")
+    def sign_as(note, op: SignAs, context):
+        names.append(op.name)
+
+    with Harness(old) as app:
+        app.send(WRITE, {"noteId": "N", "op": "sign", "name": "Ada"})
+        app.restart(new)
+        app.advance(minutes=16)
+        assert (names, app.todos("N")) == (["Ada"], [])
 
 
 def test_a_migration_that_raises_holds_the_key_until_it_is_mended():

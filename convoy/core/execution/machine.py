@@ -114,8 +114,19 @@ class Machine:
             if found:
                 self.loaded.setdefault(name, found)
             elif name not in self.loaded:
+                if self.state.head.live:
+                    self._require_known_kinds()
                 return None
         return self.loaded[name][0]
+
+    def _require_known_kinds(self) -> None:
+        """An entity that seems not to exist may be stored under its class's former name."""
+        for kind, _ in map(entries.kind_and_id, self.state.head.live):
+            if kind not in self._workflow.by_kind:
+                raise Misconfigured(
+                    f"the key has an unfinished {kind}, for which there is no lifecycle; if its"
+                    f' class was renamed, give the lifecycle kind="{kind}"'
+                )
 
     def add(self, entity: Entity, id: str) -> None:
         """Give a new entity its first state. `enter` then runs that state's rules."""
