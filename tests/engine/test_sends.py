@@ -614,6 +614,7 @@ def test_erasing_a_damaged_key_bounces_the_sends_that_it_had_set_aside(app, post
     pages = app.run(store.scan(partition, "i", "q", limit=100)).rows
     app.run(store.commit(partition, [Write(row.name, None) for row in pages]))
     app.restart()
+    app.advance(minutes=2)
     post.sends("go", "B", "1", back=True)
     app.send(do("B", f"1 {'.' * 90}"), do("B", "secret"))
     app.send(do("A", "go"))
@@ -622,6 +623,28 @@ def test_erasing_a_damaged_key_bounces_the_sends_that_it_had_set_aside(app, post
     assert got(app, "A") == ["go", "1 back"]
     rows = app.run(app.embedded.backend.store.scan(partition, "", "~", limit=100)).rows
     assert not any(b"secret" in row.data for row in rows)
+
+
+@pytest.mark.parametrize("erasures", [1, 2])
+def test_a_repeat_does_not_bounce_off_an_erased_key_that_had_lost_its_id(start, post, erasures):
+    app = start(post.workflow)
+    post.sends("go", "B", "1", back=True)
+    post.sends("later", "B", "2", back=True)
+    app.send(do("A", "go"))
+    app.send(*(do("B", f"{n} {'.' * 90}") for n in range(600)))
+    store, partition = app.embedded.backend.store, app.key("B").partition
+    [page] = [it for it in app.run(store.scan(partition, "i", "j")).rows if b"!send" in it.data]
+    app.run(store.commit(partition, [Write(page.name, None)]))
+    app.restart()
+    app.advance(minutes=2)
+    for _ in range(erasures):
+        app.act(app.actions.erase(app.key("B")))
+
+    repeats = sends.as_packs(app._all(sends.recorded(state(app, "A"))), 1)
+    app.run(app.engine.send(*repeats))
+    app.send(do("A", "later"))
+    assert got(app, "A") == ["go", "later", "2 back"]
+    assert ["may have applied" in it.text for it in app.todos("B")] == [True]
 
 
 def test_erasing_a_key_that_has_lost_a_page_of_sends_raises_a_todo(start, post):

@@ -245,8 +245,9 @@ async def _close(draft: Draft, action: Action) -> str:
 
 
 async def _erase(draft: Draft, action: Action) -> str:
+    active = draft.head.last_active or draft.clock()
     await salvage.drop_payloads(draft.state, draft.clock(), draft.workflow.role)
-    await erasure.drop_fingerprints(draft.state)
+    await erasure.drop_fingerprints(draft.state, active)
     return "erased the key"
 
 

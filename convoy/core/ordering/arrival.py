@@ -22,7 +22,7 @@ from convoy.core.execution import journal
 from convoy.core.execution.draft import Draft, Resume
 from convoy.core.ordering import corrections, line, ranked, sequence, settlement, turns, window
 from convoy.core.outgoing import sends
-from convoy.core.storage import entries, positions
+from convoy.core.storage import entries, erasure, positions
 from convoy.core.storage.entries import Cause
 from convoy.core.storage.messages import TEST_OP, Pack, Transaction
 from convoy.core.storage.records import HELD, Judged, Queued, Seen, Todo
@@ -31,6 +31,10 @@ _id, _alias = attrgetter("id"), attrgetter("alias")
 _RESENT = (
     "it has no id, and its message has the same MessageId and body as an earlier one, so it may"
     " be a resend; dismiss it if so, or correct it to apply it again"
+)
+_IN_DOUBT = (
+    "the key was erased while a row of its ids was missing, so this may have applied before, and"
+    " does not bounce; look for its id in a backup, repair its sender if it is new, and dismiss it"
 )
 _DROPPED = (
     "Transactions came under ids that the key had before it was erased. Nothing is left to compare"
@@ -160,6 +164,8 @@ async def _admit(
         refusal = f"its id {transaction.id!r} was already used with other content"
     elif draft.head.erased:
         refusal = "the key was erased"
+        if transaction.origin and erasure.may_have_lost_id(draft.head, transaction.at):
+            transaction, refusal = sends.without_bounce(transaction), _IN_DOUBT
     elif transaction.sequence is not None and not numbered:
         refusal = f"sequence {transaction.sequence} was already used, or given up on"
         # It was dead-lettered in flight, and an operator then skipped its turn unawares.

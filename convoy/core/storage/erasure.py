@@ -20,13 +20,14 @@ from convoy.core.storage.records import Acted, Former, Head, Seen
 from convoy.core.storage.tree import Tree
 
 _BYTES_PER_COMMIT = 200_000
-
+_CLOCKS_APART_SECONDS = 60
 
 _TOMBSTONE = (
     *("format", "first_format", "key", "workflow_version", "version", "counter", "events"),
     *("transactions", "next_sequence", "highest_sequence", "ended", "latest_applied", "turn"),
     *("latest_source", "latest_at", "siding"),
     *("alarm", "index", "ids", "former_ids", "purge_ids_below", "forgot_derived_ids"),
+    "lost_ids_until",
 )
 """The fields of a head that outlive an erasure. Any other starts again."""
 
@@ -40,9 +41,10 @@ def drop_payloads(state: KeyState, now: float) -> None:
     state.open_trees()
 
 
-async def drop_fingerprints(state: KeyState) -> None:
+async def drop_fingerprints(state: KeyState, active: float = 0) -> None:
+    """`active` is a time after which the key had settled no transaction."""
     head = state.head
-    head.former_ids, head.purge_ids_below = Former(head.ids), head.ids.pages
+    head.former_ids, head.purge_ids_below = Former(head.ids, active=active), head.ids.pages
     head.purge_below = head.purge_below or 0
     head.ids = Root(pages=head.ids.pages)
     state.open_trees()
@@ -53,11 +55,11 @@ async def carry_ids_over(state: KeyState) -> None:
     """Copy a commit's worth. No draft may run on the key until `former_ids` is gone."""
     head, former = state.head, state.head.former_ids
     assert former is not None
-    read = 0
-    async for name, raw in Tree("i", former.root, former_pages(state)).items(former.start, "~"):
+    read, pages, rest = 0, former_pages(state), None
+    async for name, raw in Tree("i", former.root, pages).items(former.start, "~"):
         if read > _BYTES_PER_COMMIT:
-            head.former_ids = replace(former, start=name)
-            return
+            rest = replace(former, start=name)
+            break
         read += len(name) + len(raw)
         if not name.startswith((entries.TRANSACTIONS, entries.CONTENTS)):
             state.ids.put(name, raw)
@@ -65,7 +67,14 @@ async def carry_ids_over(state: KeyState) -> None:
             head.forgot_derived_ids = True
         elif name.startswith(entries.TRANSACTIONS):
             state.ids.put(name, Seen(""))
-    head.former_ids = None
+    head.former_ids = rest
+    if pages.has_missed:
+        head.lost_ids_until = max(head.lost_ids_until, former.active)
+
+
+def may_have_lost_id(head: Head, sent_at: float) -> bool:
+    """Whether the key may have had a send of that time, although it has no record of it."""
+    return head.lost_ids_until > 0 and sent_at <= head.lost_ids_until + _CLOCKS_APART_SECONDS
 
 
 def former_pages(state: KeyState) -> Pages:

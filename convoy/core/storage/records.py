@@ -148,6 +148,8 @@ class Former(Record, frozen=True):
 
     root: Root
     start: str = ""
+    active: float = 0
+    """For the ids, a time by which all of them had been settled."""
 
 
 class Salvage(Former, frozen=True):
@@ -258,6 +260,8 @@ class Head(Struct, omit_defaults=True):
     former_payloads: Salvage | None = None
     forgot_derived_ids: bool = False
     """Whether an erasure dropped ids that were hashes of content."""
+    lost_ids_until: float = 0
+    """If an erasure found a page of ids gone, a time by which all of those had been settled."""
     damage: Damage | None = None
     siding: tuple[int, int] | None = None
     """The first number and the stop of the requests that were set aside from its lane."""
