@@ -16,9 +16,10 @@ from convoy.operate.resource_manager import ResourceManager
 from convoy.runtime.http import WebClient
 from tests.deploy import arm
 from tests.deploy.deployment import ROOT, Deployment, Expansion, template
-from tests.docs.pages import blocks
+from tests.docs.pages import shown
 from tests.support import web
 
+OWN_TEMPLATE = shown("docs/how-to/deploy.md", "bicep")
 SHARED = {
     "CONVOY_NAMESPACE": "rg-shop/sb-shop",
     "CONVOY_STORAGE_ACCOUNT": "rg-data/stshop",
@@ -143,9 +144,8 @@ def test_an_app_from_the_first_release_keeps_every_resource(release, monkeypatch
 
 
 def test_the_manuals_own_template_calls_the_module(tmp_path):
-    [example] = [it for it in blocks(ROOT / "docs/how-to/deploy.md") if it.language == "bicep"]
     shutil.copytree(ROOT / "infra", tmp_path / "infra")
-    (tmp_path / "mine.bicep").write_text(example.text)
+    (tmp_path / "mine.bicep").write_text(OWN_TEMPLATE)
     given = {"principalId": "app", "insightsId": "insights", "workspaceId": "logs"}
 
     deployment = Expansion(template(tmp_path / "mine.bicep"), given)

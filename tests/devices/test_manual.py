@@ -10,17 +10,21 @@ from convoy.core.keys import Key
 from convoy.testing import Harness
 from functions.devices import devices
 from functions.devices.policy import Policy
+from tests.docs.pages import claim, shown
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "functions/devices/README.md").read_text(encoding="utf-8")
+PAGE = "functions/devices/README.md"
+MANUAL = (ROOT / PAGE).read_text(encoding="utf-8")
 
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)\n```", MANUAL, re.DOTALL)
+DIAGRAMS = claim(PAGE, lambda it: it.language == "mermaid")
+EXCHANGE = claim(PAGE, lambda it: it.language == "json")
+COMMANDS = shown(PAGE, "sh")
 
 
 def test_the_diagrams_are_those_of_the_lifecycles():
-    assert set(blocks("mermaid")) == {lifecycle.mermaid() for lifecycle in devices.lifecycles}
+    assert {it.text.strip() for it in DIAGRAMS} == {
+        lifecycle.mermaid() for lifecycle in devices.lifecycles
+    }
 
 
 def test_every_setting_is_listed_with_its_default():
@@ -29,7 +33,7 @@ def test_every_setting_is_listed_with_its_default():
 
 
 def test_the_request_and_the_answer_are_as_shown(meter, monkeypatch):
-    request, answer = map(json.loads, blocks("json"))
+    request, answer = (json.loads(it.text) for it in EXCHANGE)
     monkeypatch.setattr("secrets.token_hex", lambda size: request["communicationId"][: 2 * size])
     meter.key = Key("devices", request["deviceId"])
     meter.register()
@@ -56,8 +60,8 @@ def test_the_sample_shows_a_success_a_duplicate_and_a_retry(tmp_path):
         line = [sys.executable, "-m", "convoy", *arguments, "--data", str(tmp_path)]
         return subprocess.run(line, cwd=ROOT, capture_output=True, check=True, timeout=120).stdout
 
-    convoy("run", "samples/devices.jsonl")
-    lines = [json.loads(line) for line in convoy("export", "devices").splitlines()]
+    _, exported = (convoy(*line.split()[1:]) for line in COMMANDS.splitlines())
+    lines = [json.loads(line) for line in exported.splitlines()]
     found = {line["deviceId"]: line["activities"] for line in lines}
     assert {id: [each["state"] for each in found[id]] for id in found} == {
         "M-1": ["completed"],

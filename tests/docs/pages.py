@@ -33,6 +33,23 @@ def blocks(page):
         yield Block(language, mark, code, text.count("\n", 0, found.start(4)) + 1)
 
 
+CLAIMED = set()
+"""The page and the line of each block that a test runs."""
+
+
+def claim(page, wanted):
+    """The blocks of a page that a test is to run. Call it on import, for `test_every_block.py`."""
+    found = [block for block in blocks(ROOT / page) if wanted(block)]
+    CLAIMED.update((name(ROOT / page), block.line) for block in found)
+    return found
+
+
+def shown(page, language, containing=""):
+    """Claim the one such block, and return its text."""
+    [block] = claim(page, lambda it: it.language == language and containing in it.text)
+    return block.text
+
+
 def example(page):
     """The names that the `python` blocks of a page in docs/ define."""
     names = {}

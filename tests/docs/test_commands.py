@@ -1,7 +1,7 @@
 """The commands in the docs work.
 
 A page's `sh` blocks are run in order, in a folder that has only the samples. A line that ends in
-`# exits 1` must do so. Fragments need Azure or another terminal, so they are only parsed. Wherever
+`# exits 1` must do so. Fragments need more than that, and `test_fragments.py` runs them. Wherever
 a page names a command of Convoy's, that command must exist and have the options that it is given.
 """
 
@@ -16,14 +16,14 @@ from functools import cache
 import pytest
 
 from convoy.operate.cli import main
-from tests.docs.pages import MANUAL, PAGES, ROOT, blocks, name, prose
+from tests.docs.pages import MANUAL, PAGES, ROOT, blocks, claim, name, prose
 
 TESTED_ELSEWHERE = ("tutorial.md", "performance.md")
 RUNNABLE = [page for page in MANUAL if page.name not in TESTED_ELSEWHERE]
 
 
 def commands(page):
-    runnable = (it for it in blocks(page) if (it.language, it.mark) == ("sh", ""))
+    runnable = claim(page, lambda it: (it.language, it.mark) == ("sh", ""))
     return [line for block in runnable for line in block.text.splitlines()]
 
 

@@ -11,7 +11,9 @@ from types import ModuleType
 
 import pytest
 
-from tests.docs.pages import PAGES, blocks, broken_links, name
+from tests.docs.pages import PAGES, blocks, broken_links, claim, name
+
+WITH_EXAMPLES = [page for page in PAGES if claim(page, lambda it: it[:2] == ("python", ""))]
 
 
 def with_blocks(*languages):
@@ -36,7 +38,7 @@ def run_examples(page, monkeypatch):
     return len(tests)
 
 
-@with_blocks("python")
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name)
 def test_the_examples_run_and_their_tests_pass(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples(page, monkeypatch)

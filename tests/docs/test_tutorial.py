@@ -1,7 +1,7 @@
 """The tutorial, followed as written.
 
 A block marked with a path is saved there, the `sh` blocks are run, and a block marked `output` is
-what the last command printed. Of the fragments, installing and serving the carrier are done here.
+what the last command printed. `test_fragments.py` installs Convoy and serves the carrier.
 """
 
 import json
@@ -16,10 +16,10 @@ from itertools import takewhile
 from pathlib import Path
 from threading import Thread
 
-from tests.docs.pages import ROOT, Block, blocks
+from tests.docs.pages import ROOT, Block, blocks, claim
 from tests.scaffold.apps import run
 
-STEPS = list(blocks(ROOT / "docs/tutorial.md"))
+STEPS = claim("docs/tutorial.md", lambda it: it[:2] != ("sh", "fragment"))
 
 
 @contextmanager

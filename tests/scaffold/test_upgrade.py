@@ -9,10 +9,11 @@ from contextlib import closing
 from pathlib import Path
 
 from convoy import __version__
-from tests.docs.pages import PAGES, ROOT, blocks, prose
+from tests.docs.pages import PAGES, ROOT, blocks, claim, prose
 from tests.scaffold.apps import CONVOY, contents, python, recording, run
 
 CHANGELOG = ROOT / "CHANGELOG.md"
+SHOWN = [it.text for page in PAGES for it in claim(page, lambda it: it.mark == "from-0.1.0")]
 
 
 def steps():
@@ -69,8 +70,7 @@ def test_it_passes_its_tests_and_carries_on_with_its_data(release, tmp_path, mon
 
 def test_the_manual_gives_no_step_that_the_changelog_lacks():
     tested = "\n".join(steps()).splitlines()
-    shown = (it.text for page in PAGES for it in blocks(page) if it.mark == "from-0.1.0")
-    assert [line for line in "".join(shown).splitlines() if line not in tested] == []
+    assert [line for line in "".join(SHOWN).splitlines() if line not in tested] == []
 
 
 def test_the_changelog_describes_this_version():
