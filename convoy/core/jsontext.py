@@ -23,6 +23,8 @@ _LONGEST_INT = 1000  # int() refuses some thousands of digits, so a longer one i
 _T = TypeVar("_T")
 Reader = Callable[[bytes | msgspec.Raw], _T]
 DecodeError = msgspec.DecodeError
+UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
+"""What a row raises that is not as it was written."""
 
 # Convoy's own
 

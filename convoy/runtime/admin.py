@@ -18,6 +18,7 @@ from convoy.core.execution.versions import RECHECK_SECONDS
 from convoy.core.intake.feeds import Feed
 from convoy.core.intake.ledger import LEDGER_QUEUE
 from convoy.core.intake.source import Unpacked
+from convoy.core.jsontext import UNREADABLE
 from convoy.core.keys import Key, partition_prefix
 from convoy.core.outgoing.index import Reason, index_partition
 from convoy.core.storage.key_state import KeyState, decode_head
@@ -27,7 +28,6 @@ from convoy.core.storage.records import Head
 from convoy.ports import Depth, Message, Row
 from convoy.runtime.backlogs import Backlogs
 from convoy.runtime.backup import marker, restoring, saving, verifying
-from convoy.runtime.backup.capture import UNREADABLE
 from convoy.runtime.backup.reports import Progress, Restored, Saved, Verified
 from convoy.runtime.backup.restoring import Checked
 from convoy.runtime.engine import Engine

@@ -7,11 +7,11 @@ named, and hides no other.
 from typing import Final, NamedTuple
 
 from convoy.core.errors import NewerFormat
+from convoy.core.jsontext import UNREADABLE
 from convoy.core.keys import NOTICES, Key, key_of
 from convoy.core.outgoing.index import IndexRow
 from convoy.core.storage.key_state import KeyState
 from convoy.ports import Row
-from convoy.runtime.backup.capture import UNREADABLE
 from convoy.runtime.repository import Repository, announced_key
 
 WILL_NOT_OPEN: Final = (NewerFormat, *UNREADABLE)

@@ -7,7 +7,7 @@ from convoy.core.errors import Malformed
 from convoy.core.storage.messages import FORMAT
 from convoy.ports import Row
 from convoy.runtime.backup import archive, marker, table
-from convoy.runtime.backup.capture import TOO_BUSY, KeyCopy, sweep_table
+from convoy.runtime.backup.capture import TOO_BUSY, Capture, sweep_table
 from convoy.runtime.backup.reports import Flaw, Progress, Saved
 from convoy.runtime.engine import Engine
 from convoy.runtime.unreadables import OPEN, RECORDS
@@ -23,7 +23,7 @@ async def back_up(engine: Engine, path: Path, namespace: str, progress: Progress
         backup = _Backup(writer)
         async with aclosing(sweep_table(store)) as everything:
             async for it in everything:
-                backup.add_key(it) if isinstance(it, KeyCopy) else backup.add_row(it)
+                backup.add_key(it) if isinstance(it, Capture) else backup.add_row(it)
                 progress("Copying keys", backup.saved.keys, None)
         async for row in table.rows_of(store.scan, RECORDS):
             backup.add_record(row)
@@ -45,7 +45,7 @@ class _Backup:
         self._writer = writer
         self._unreadables: set[str] = set()
 
-    def add_key(self, copy: KeyCopy) -> None:
+    def add_key(self, copy: Capture) -> None:
         if not copy.is_captured:
             self.saved.missed.append(Flaw(copy.partition, TOO_BUSY))
             return

@@ -23,9 +23,11 @@ Kind = Literal[
     "other",  # copied
 ]
 
-RESTORE: Final = "!restore"
-CALLS_AT_ONCE: Final = 32
+Call = Callable[[], Awaitable[object]]
 
+RESTORE: Final = "!restore"
+
+_CALLS_AT_ONCE: Final = 32
 _KINDS: Final[dict[str, Kind]] = {
     NOTICES: "key",
     **{index_partition("", it).removesuffix(":"): "index" for it in get_args(Reason)},
@@ -64,7 +66,7 @@ async def read(store: Store, partition: str, name: str) -> Row | None:
     return await insist(store.read, partition, name)
 
 
-async def side_by_side(calls: Iterable[Callable[[], Awaitable[object]]]) -> None:
+async def side_by_side(calls: Iterable[Call]) -> None:
     """A few at a time. The first failure ends the others."""
 
     async def work() -> None:
@@ -72,7 +74,7 @@ async def side_by_side(calls: Iterable[Callable[[], Awaitable[object]]]) -> None
             await call()
 
     remaining = iter(calls)
-    workers = [asyncio.create_task(work()) for _ in range(CALLS_AT_ONCE)]
+    workers = [asyncio.create_task(work()) for _ in range(_CALLS_AT_ONCE)]
     try:
         await asyncio.gather(*workers)
     finally:

@@ -17,6 +17,7 @@ from hashlib import blake2b
 from typing import Final
 
 from convoy.core import ids
+from convoy.core.jsontext import UNREADABLE
 from convoy.core.keys import Key
 from convoy.core.outgoing import sends
 from convoy.core.storage.key_state import KeyState
@@ -25,7 +26,7 @@ from convoy.core.storage.pages import HEAD
 from convoy.ports import Row
 from convoy.runtime.backup import table
 from convoy.runtime.backup.archive import Archive
-from convoy.runtime.backup.capture import UNREADABLE, KeyCopy, head_in
+from convoy.runtime.backup.key_copy import KeyCopy, head_in
 from convoy.runtime.backup.reports import Restored, Unmatched
 from convoy.runtime.engine import Engine
 

@@ -4,11 +4,11 @@ The scan meets the index before the keys, and remembers a hash of each row. What
 may only have changed in between, so each such row is looked at again before it is mended.
 """
 
-from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 
 from convoy.core.errors import NewerFormat
+from convoy.core.jsontext import UNREADABLE
 from convoy.core.keys import Key
 from convoy.core.outgoing.index import IndexRow, index_partition, is_stale
 from convoy.core.storage.key_state import KeyState
@@ -17,7 +17,8 @@ from convoy.core.storage.records import Head
 from convoy.ports import Row, Store, Write
 from convoy.runtime import sidings
 from convoy.runtime.backup import marker, table
-from convoy.runtime.backup.capture import TOO_BUSY, UNREADABLE, KeyCopy, head_in, sweep_table
+from convoy.runtime.backup.capture import TOO_BUSY, Capture, sweep_table
+from convoy.runtime.backup.key_copy import head_in
 from convoy.runtime.backup.reports import Flaw, Progress, Verified
 from convoy.runtime.repository import Repository, announced_key
 
@@ -30,7 +31,7 @@ async def verify(store: Store, progress: Progress) -> Verified:
     index = _Index(store, found)
     async with aclosing(sweep_table(store)) as everything:
         async for it in everything:
-            if isinstance(it, KeyCopy):
+            if isinstance(it, Capture):
                 found.keys += 1
                 if flaw := await _flaw_in(it):
                     found.damaged.append(Flaw(it.partition, flaw))
@@ -43,7 +44,7 @@ async def verify(store: Store, progress: Progress) -> Verified:
     return found
 
 
-async def _flaw_in(copy: KeyCopy) -> str | None:
+async def _flaw_in(copy: Capture) -> str | None:
     if not copy.is_captured:
         return TOO_BUSY
     if copy.flaw or copy.head is None:
@@ -75,7 +76,7 @@ class _Index:
         self._found = found
         self._partitions: set[str] = set()
         self._unclaimed: set[int] = set()
-        self._repairs: list[Callable[[], Awaitable[object]]] = []
+        self._repairs: list[table.Call] = []
 
     async def note(self, row: Row) -> None:
         with suppress(NewerFormat):
@@ -102,7 +103,7 @@ class _Index:
                     await self._later(partial(self._weed, row))
         await self._repair()
 
-    async def _later(self, repair: Callable[[], Awaitable[object]]) -> None:
+    async def _later(self, repair: table.Call) -> None:
         self._repairs.append(repair)
         if len(self._repairs) == _BATCH:
             await self._repair()
