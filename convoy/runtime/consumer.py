@@ -121,6 +121,7 @@ class Consumer:
             set(),
             Backlogs(backend).forwarded,
             ledger,
+            lambda: router.installation.id,
         )
         self._repository = Repository(backend.store)
         self._memory, self._cache = memory, memory.cache

@@ -1,31 +1,19 @@
 """One instance of the app at work: what each trigger does with what it is given."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from convoy.core.define.workflow import Workflow
-from convoy.core.errors import Malformed, NewerFormat
-from convoy.core.ids import is_sent
-from convoy.core.intake.declared import own_queues
+from convoy.core.errors import Malformed
+from convoy.core.intake.declared import Addressing, own_queues
 from convoy.core.intake.feeds import refuse_partitioned
 from convoy.core.intake.foreign import ForeignSource, SourceReader
 from convoy.core.intake.ledger import LEDGER_QUEUE, LedgerReader
 from convoy.core.intake.source import Delivery, Source, unreadable_message
 from convoy.core.keys import NOTICES, Key
 from convoy.core.settings import Settings
-from convoy.core.storage.messages import (
-    FORMAT,
-    Action,
-    AnyRequest,
-    Bundle,
-    Pack,
-    Sweep,
-    decode_bundle,
-)
+from convoy.core.storage.messages import AnyRequest, Bundle, Pack, decode_bundle
 from convoy.ports import Backend
 from convoy.runtime import telemetry
 from convoy.runtime.backlogs import MarkingForwarder
@@ -33,6 +21,7 @@ from convoy.runtime.bulkheads import with_bulkheads
 from convoy.runtime.client import Client
 from convoy.runtime.consumer import Consumer
 from convoy.runtime.forwarder import Forwarder
+from convoy.runtime.installation import Installation
 from convoy.runtime.lanes import Dispatcher
 from convoy.runtime.listing import Listing
 from convoy.runtime.logbook import Logbook
@@ -41,7 +30,7 @@ from convoy.runtime.monitor import Monitor
 from convoy.runtime.patience import patiently
 from convoy.runtime.prefix import with_prefix
 from convoy.runtime.repository import Repository
-from convoy.runtime.routing import Router, as_recovered
+from convoy.runtime.routing import Router
 from convoy.runtime.side_by_side import all_of
 from convoy.runtime.sources.takeover import Takeover
 from convoy.runtime.sources.whole_queue import WholeQueue
@@ -76,7 +65,11 @@ class Engine:
         self.unreadables = Unreadables(backend.store)
         self.logbook = Logbook(backend)
         layouts = {w.name: w.layout(settings) for w in workflows}
-        self.router = Router(backend, self.queues, layouts)
+        self.installation = Installation(
+            backend,
+            {w.name: Addressing(prefix + self.queues[w.name], w.ignores_case) for w in workflows},
+        )
+        self.router = Router(backend, self.queues, layouts, self.installation)
         self.ledger = LedgerReader(workflows)
         self.declared = {name: SourceReader(it, self.ledger) for name, it in sources.items()}
         self.sources: dict[str, Source] = {LEDGER_QUEUE: self.ledger, **self.declared}
@@ -114,6 +107,8 @@ class Engine:
         if takeover := self.takeovers.get(source):
             refuse_partitioned(source, received.delivery.number)
             await takeover.note(received.delivery.number)
+        if not self.installation.id:
+            await patiently(self.installation.confirm)
         if whole := self._whole.get(source):
             await whole.forward(received.delivery)
         else:
@@ -127,24 +122,12 @@ class Engine:
 
     async def forward(self, source: str, received: Received, *, recovered: bool = False) -> None:
         """Send a source's message on to its keys, or keep it. Once this returns, it is durable."""
-        delivery = received.delivery
-        has_moved = self.queues.get(source, source) != source
-        requests = _left_behind(source, delivery) if has_moved else None
-        if not requests:
-            await self.forwarder.forward(self.sources[source], [delivery], recovered)
-        elif Action in map(type, requests):
-            reason = "it is an operator's request on a queue that others send to; ask again"
-            await self.forwarder.keep(unreadable_message(delivery, reason), source, delivery)
-        elif any(map(_claims_a_send, requests)):
-            reason = "it claims to hold a rule's send, and is on a queue that others send to"
-            await self.forwarder.keep(unreadable_message(delivery, reason), source, delivery)
-        elif recovered:
-            await self.send(*as_recovered(requests))
-        else:
-            await self.send(*map(_in_turn, requests))
+        await self.forwarder.forward(self.sources[source], [received.delivery], recovered)
 
     async def consume(self, queue: str, received: Received) -> None:
         self.router.lead()
+        if not self.installation.id:
+            await patiently(self.installation.confirm)
         if bundle := await self.bundle_in(queue, received.delivery):
             parent = telemetry.traceparent_in(received.delivery.properties)
             await self._dispatchers[queue].take(bundle, received.deliveries, parent)
@@ -180,24 +163,3 @@ def _bundle_for(workflow: str, delivery: Delivery) -> Bundle:
         if type(request) is Pack and not request.transactions:
             raise Malformed("it holds a pack with no transactions")
     return bundle
-
-
-def _left_behind(handler: str, delivery: Delivery) -> list[AnyRequest]:
-    """A queue with its handler's name may have been Convoy's own, and still hold its requests."""
-    with suppress(Malformed, NewerFormat):
-        requests = _bundle_for(handler, delivery).requests
-        # Anyone may have sent it, and a sweep deletes the row that it names, whoever's that is.
-        return [replace(it, row=None) if type(it) is Sweep else it for it in requests]
-    return []
-
-
-def _in_turn(left_behind: AnyRequest) -> AnyRequest:
-    """The ledger's later packs take a shorter way, so its key must see whether it is overtaken."""
-    if type(left_behind) is Pack and not left_behind.recovered:
-        left_behind = replace(left_behind, recovered=True, in_turn=True)
-    return replace(left_behind, format=FORMAT)
-
-
-def _claims_a_send(request: AnyRequest) -> bool:
-    transactions = request.transactions if isinstance(request, Pack) else []
-    return any(it.origin or is_sent(it.id) or is_sent(it.alias or "") for it in transactions)

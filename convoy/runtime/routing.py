@@ -26,6 +26,7 @@ from convoy.core.errors import Unavailable
 from convoy.core.storage.messages import FORMAT, AnyRequest, Bundle, Pack, Sweep, Wake
 from convoy.ports import Backend
 from convoy.runtime.bundling import LaneSender, Shipment, as_messages
+from convoy.runtime.installation import Installation
 from convoy.runtime.patience import seconds_of_patience
 from convoy.runtime.routes import Route, RouteKeeper
 
@@ -36,12 +37,17 @@ _LONGEST_BEAT_SECONDS: Final = 256
 
 class Router:
     def __init__(
-        self, backend: Backend, queues: Mapping[str, str], layouts: Mapping[str, Layout]
+        self,
+        backend: Backend,
+        queues: Mapping[str, str],
+        layouts: Mapping[str, Layout],
+        installation: Installation,
     ) -> None:
         """`layouts` are those that this instance's code and settings ask for."""
         self.routes = {
             name: RouteKeeper(backend, name, queues[name], it) for name, it in layouts.items()
         }
+        self.installation = installation
         self._bus = backend.bus
         self._clock = backend.clock
         self._queues = queues
@@ -70,6 +76,8 @@ class Router:
         """
         if not requests:
             return
+        if not self.installation.id:
+            await self.installation.confirm()
         workflow = requests[0].key.workflow
         keeper, queue = self.routes[workflow], self._queues[workflow]
         ordered = due is None and Pack in map(type, requests)

@@ -14,8 +14,8 @@ from convoy.local import virtual_time
 
 FREE = Azure()
 """Premium, with SDKs that cost nothing."""
-ROUTE = 1
-"""The row that a workflow writes once in its life."""
+ONCE = 2
+"""The rows that are written once in an app's life: its installation's, and the route."""
 
 
 def backlog(side, transactions):
@@ -47,7 +47,7 @@ def test_an_order_that_cannot_be_packed_costs_a_write_each_time_and_no_read():
 
     counts = backlog(sides.convoy, map(shop.next_for, orders)).counts
 
-    assert counts["write"] == 1500 + ROUTE
+    assert counts["write"] == 1500 + ONCE
     assert counts["read"] < 15  # of the pause switch and the route
 
 
@@ -92,4 +92,4 @@ def test_a_cold_cache_costs_convoy_a_read_for_each_order():
 def test_a_handler_costs_one_table_write_for_each_transaction(workload):
     counts = backlog(sides.handler, WORKLOADS[workload](1200)).counts  # hot outgrows its head row
 
-    assert counts["write"] == 1200 + ROUTE
+    assert counts["write"] == 1200 + ONCE

@@ -84,7 +84,7 @@ def test_it_costs_one_read_and_then_one_write_for_each_transaction(app, monkeypa
     calls, perform = [], app.faults.perform
 
     async def noting(call, work):
-        if call.service != "bus" and call.target not in ("!paused", "!routes"):
+        if call.service != "bus" and call.target not in ("!paused", "!routes", "!installation"):
             calls.append(call.name)
         return await perform(call, work)
 

@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict
 
 from convoy import Convoy, Reject, errors
 from convoy.core import jsontext
-from convoy.core.storage.messages import FORMAT, Action
+from convoy.core.storage.messages import FORMAT, Action, Pack, Sweep
 from convoy.operate.operations import Operations
-from convoy.ports import Message
+from convoy.ports import Message, QueueOptions
 from convoy.testing import Harness
 from tests.engine.kit import judged, outcomes, todo_types
 from tests.support.stored import every_byte
@@ -187,46 +187,92 @@ def test_its_own_queue_has_another_name_only_where_the_two_would_collide():
     assert Erp("erp", topic="erp", subscription="s").convoy.queues == ("ledger", "erp.convoy")
 
 
-@pytest.mark.parametrize("queue", ["postings", "erp"])
-def test_adding_a_queue_strands_nothing(start, tmp_path, queue):
+def test_adding_a_queue_strands_nothing(start, tmp_path):
     with Harness(Erp().convoy, data=tmp_path) as before:
         before.faults.fail_next("read", to="!paused", times=1000)  # which stops the consumer
-        old = jsontext.write([{"id": "old", "key": "a"}, {"id": "upper", "key": "B"}])
+        old = jsontext.write({"id": "old", "key": "A"})
         before.run(before.embedded.broker.send("ledger", [Message(old, "m", "s")]))
         before.run(asyncio.sleep(1))
-        assert before.run(before.admin.depth("erp")).active == 2
-    erp = Erp(queue=queue)
+        assert before.run(before.admin.depth("erp")).active == 1
+    erp = Erp(queue="postings", ignore_case=False)
     app = start(erp.convoy, data=tmp_path)
-    app.settle()
-    app.send_to(queue, {"n": 1}, session="A")
-    app.send({"id": "new", "key": "a"})
-    assert [it.get("id") for it in erp.bodies if it.get("key") != "B"] == ["old", None, "new"]
-    upper = app.run(Operations(app.admin, "me").find("erp", "B"))
-    assert outcomes(app, upper)[0] == ["upper"]
+    app.send_to("postings", {"n": 1}, session="A")
+    app.send({"id": "new", "key": "A"})
+    assert [it.get("id") for it in erp.bodies] == ["old", None, "new"]
+    assert len(outcomes(app, "A")[0]) == 3
 
 
-def test_what_its_former_queue_holds_is_not_applied_behind_a_later_one_unawares(start, tmp_path):
-    with Harness(Erp().convoy, data=tmp_path) as before:
-        before.faults.fail_next("read", to="!paused", times=1000)  # which stops the consumer
-        old = jsontext.write({"id": "old", "key": "a"})
-        before.run(before.embedded.broker.send("ledger", [Message(old, "m", "s")]))
-        before.run(asyncio.sleep(1))
-        [backlog] = before.run(before.embedded.broker.take("erp"))
-    app = start(Erp(queue="erp").convoy, data=tmp_path)
-    app.send({"id": "new", "key": "a"})
-    app.run(app.embedded.broker.send("erp", [backlog]))
-    app.settle()
-    assert outcomes(app, "a") == (["new"], [], ["old"])
-    assert "had already applied" in app.hold("a").reason
+BY_SESSION, BY_FIELD = {"queue": "postings"}, {"queue": "postings", "key": "key"}
 
 
-def test_those_who_send_to_its_queue_cannot_act_as_operators(start):
+@pytest.mark.parametrize(
+    ("old", "new", "ignored"),
+    [({}, BY_SESSION, False), (BY_SESSION, BY_FIELD, True), (BY_SESSION, {}, True)],
+)
+def test_no_deployment_lets_a_key_with_capitals_overtake_its_hold(
+    start, tmp_path, caplog, old, new, ignored
+):
+    with Harness(Erp(on_reject="hold", **old).convoy, data=tmp_path) as app:
+        app.send({"id": "first", "key": "Acct", "refused": True})
+    erp, second = Erp(**new), {"id": "second", "key": "Acct"}
+    with Harness(erp.convoy, data=tmp_path) as app:
+        message = Message(jsontext.write(second), "m", "Acct")
+        app.run(app.embedded.broker.send(new.get("queue", "ledger"), [message]))
+        app.run(asyncio.sleep(5))
+        assert (erp.bodies, f"ignore_case={ignored}" in caplog.text) == ([], True)
+        with pytest.raises(errors.Misconfigured, match=f"ignore_case={ignored}"):
+            app.submit({"id": "third", "key": "Acct"})
+
+    mended = Erp(ignore_case=ignored, **new)
+    app = start(mended.convoy, data=tmp_path)
+    app.advance(minutes=2)
+    assert mended.bodies == []
+    app.act(app.actions.skip(app.key("Acct")))
+    assert mended.bodies == [second]
+
+
+@pytest.mark.parametrize(("old", "new"), [("postings", "erp"), ("erp", "postings")])
+def test_no_deployment_makes_one_queue_both_convoys_and_others(start, tmp_path, caplog, old, new):
+    with Harness(Erp(queue=old).convoy, data=tmp_path) as app:
+        app.send_to(old, {"n": 1}, session="A")
+    erp = Erp(queue=new)
+    app = start(erp.convoy, data=tmp_path)
+    app.run(app.embedded.broker.send("erp", [Message(b"{}", "left behind", "A")]))
+    app.run(asyncio.sleep(5))
+    assert (erp.bodies, app.unreadables()) == ([], [])
+    assert app.run(app.embedded.broker.depth("erp")).active == 1
+    assert "would move Convoy's own queue" in caplog.text
+
+
+def test_what_looks_like_convoys_own_request_is_a_body_like_any_other(start):
     erp = Erp(queue="erp")
     app = start(erp.convoy)
-    erase = Action("x", "erase", "me", format=FORMAT, key=app.key("A"))
-    app.send_to("erp", {"n": 1}, jsontext.encode(erase), session="A")
-    assert (erp.bodies, len(outcomes(app)[0])) == ([{"n": 1}], 1)
-    assert "operator's request" in app.unreadables()[0].reason
+    to = {"format": FORMAT, "key": app.key("other")}
+    transaction = {"id": "1", "op": "", "fields": {}, "at": 0, "place": [1, 0]}
+    requests = [Pack([transaction], **to), Action("x", "erase", "me", **to), Sweep(**to)]
+    bodies = [*map(jsontext.encode, requests)]
+    app.send_to("erp", *bodies, session="A")
+    assert erp.bodies == [*map(jsontext.parse, bodies)]
+    assert [it.id for it in app.keys("erp")] == ["a"]
+
+
+@pytest.mark.parametrize("sessions", [True, False])
+@pytest.mark.parametrize("stop", ["pause", "hold"])
+def test_nothing_expires_in_its_queue_while_it_stands_still(start, sessions, stop):
+    erp = Erp(queue="postings", key="key", sessions=sessions, on_reject="hold")
+    discarding = QueueOptions(sessions, time_to_live=60, dead_letters_on_expiry=False)
+    app = start(erp.convoy, queues={"postings": discarding})
+    control = Operations(app.admin, "me").control
+    if stop == "pause":
+        app.run(control.pause("erp"))
+    else:
+        app.send({"id": "first", "key": "A", "refused": True})
+    app.send_to("postings", {"key": "A"}, session="A")
+    app.advance(hours=1)
+    assert not erp.bodies
+    app.run(control.resume("erp") if stop == "pause" else app.actions.skip(app.key("A")))
+    app.settle()
+    assert erp.bodies == [{"key": "A"}]
 
 
 @pytest.mark.parametrize(
@@ -238,6 +284,7 @@ def test_those_who_send_to_its_queue_cannot_act_as_operators(start):
         ({"queue": "q", "key": "$.data.id"}, "must be a path"),
         ({"queue": "q", "id": "lines[0].id"}, "must be a path"),
         ({"queue": "q", "id": 3}, "must be a path"),
+        ({"ignore_case": "no"}, "True or False"),
         ({"queue": "ledger"}, "Convoy's own queue"),
     ],
 )

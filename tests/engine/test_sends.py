@@ -10,7 +10,6 @@ from convoy.core.errors import Malformed, Misconfigured
 from convoy.core.keys import Key
 from convoy.core.ordering import loops
 from convoy.core.outgoing import sends
-from convoy.core.storage.messages import FORMAT, Origin, Pack, Sweep
 from convoy.operate.keys import Keys
 from convoy.ports import Write
 from convoy.runtime.wake_ups import WakeUp
@@ -390,30 +389,6 @@ def test_no_producer_can_take_a_sends_id(start, post, field):
     assert "reserved" in app.hold("B").reason
     app.act(app.actions.skip(app.key("B")))
     assert got(app, "B") == ["1"]
-
-
-@pytest.mark.parametrize("forged", [{"origin": Origin(Key("boxes", "A"))}, {"id": "!send:1.1"}])
-def test_a_pack_on_a_queue_that_others_send_to_cannot_carry_a_send(start, forged):
-    convoy, calls = Convoy(), []
-    convoy.handler("mail", queue="mail")(lambda body, context: calls.append(body))
-    app = start(convoy)
-    transaction = {"id": "1", "op": "", "fields": {}, "at": 0, "place": [1, 0], **forged}
-    pack = Pack([transaction], format=FORMAT, key=Key("mail", "a"))
-    app.send_to("mail", jsontext.encode(pack), session="a")
-    assert (calls, len(app.unreadables())) == ([], 1)
-
-
-def test_nor_can_a_request_there_take_a_key_off_a_list_or_stall_a_session(start):
-    convoy = Convoy()
-    convoy.handler("mail", queue="mail")(lambda body, context: None)
-    app = start(convoy)
-    app.send_to("mail", b"[poison", session="a")
-    for _ in range(5):
-        app.send_to("mail", b"{}", session="b")
-    held, other = Key("mail", "a"), {"format": FORMAT, "key": Key("mail", "b")}
-    for request in (Sweep("todo", state(app, held).head.index["todo"], **other), Pack([], **other)):
-        app.send_to("mail", jsontext.encode(request), session="b")
-    assert [it.head.key for _, it in app._all(app.admin.listed("mail", "todo"))] == [held]
 
 
 # Timers and loops

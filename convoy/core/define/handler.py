@@ -44,7 +44,11 @@ class Handler(Workflow[Any]):
         if unknown := options.keys() - HandlerOptions.__optional_keys__:
             raise Misconfigured(f"A handler has no option {min(unknown)!r}")
         self.concurrency = options.pop("concurrency", None)
+        ignore_case = options.pop("ignore_case", False)
+        if type(ignore_case) is not bool:
+            raise Misconfigured(f"`ignore_case` of {name} must be True or False")
         super().__init__(name, id_field, (), **options)
+        self.ignores_case = ignore_case
         parameters = [*inspect.signature(function).parameters]
         if len(parameters) != 2:
             raise Misconfigured(f"The handler {name} must take the message's body and the context")
@@ -71,9 +75,8 @@ class Handler(Workflow[Any]):
                     f"`{option}` of {name} must be a path such as lines.0.id, not {show(path)}"
                 )
         field = key if key and "." not in key and can_hold_key(key) else DEFAULT_KEY
-        handler = cls(name, field, function, **options)
+        handler = cls(name, field, function, **{"ignore_case": key is None, **options})
         handler.is_source, handler.key_path, handler.id_path = True, key, id
-        handler.ignores_case = key is None
         return handler
 
     def _check_lifecycles(self) -> None:

@@ -105,7 +105,7 @@ class Parsed(msgspec.Struct, frozen=True):
 
 
 class HandlerOptions(TypedDict, total=False):
-    """The options of a `Workflow` that a handler takes too."""
+    """The options of a `Workflow` that a handler takes too, and the last two, which are its own."""
 
     per_customer: bool
     version: int
@@ -121,6 +121,7 @@ class HandlerOptions(TypedDict, total=False):
     late: Late
     lanes: int
     concurrency: int
+    ignore_case: bool
 
 
 @dataclass(eq=False)
@@ -163,7 +164,7 @@ class Workflow(Generic[E_co]):
     """`async (view: KeyView) -> dict`: what a key means, for its page and for lists."""
     ops: dict[str, OpDefinition] = field(default_factory=dict, init=False)
     ignores_case: bool = field(default=False, init=False)
-    """Whether its keys' IDs do, as they must where they are session IDs."""
+    """Whether its keys' IDs do, as they do by default where they are session IDs."""
     has_internal_ops: bool = field(default=False, init=False)
     needs_op: ClassVar[bool] = True
 

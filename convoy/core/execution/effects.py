@@ -83,7 +83,8 @@ class Effects:
 
     @property
     def idempotency_key(self) -> str:
-        return _key_of(self._draft.head.key.partition, ids.normal(self._transaction.id))
+        draft, id = self._draft, ids.normal(self._transaction.id)
+        return _key_of(draft.environment.installation(), draft.head.key.partition, id)
 
     @property
     def number(self) -> int:

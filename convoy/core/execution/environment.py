@@ -40,6 +40,8 @@ class Environment(NamedTuple):
     """The time up to which what was enqueued on the sources has been sent on to its keys."""
     ledger: LedgerReader
     """It knows the app's other workflows, and so can read a send."""
+    installation: Callable[[], str]
+    """Its id, which keeps this app's idempotency keys apart from those of any other."""
 
     def expects_effect(self, transaction: Transaction) -> bool:
         """A guess, which saves running a rule only to postpone it."""

@@ -1,6 +1,7 @@
 """The rules that an app's sources, workflows and queues must keep among themselves."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from convoy.core.define.workflow import is_fit_name
 from convoy.core.errors import Misconfigured
@@ -8,6 +9,28 @@ from convoy.core.intake.foreign import ForeignSource
 from convoy.core.intake.ledger import LEDGER_QUEUE
 
 _ASIDE = ".convoy"  # no workflow's name has a dot
+
+
+class Addressing(NamedTuple):
+    """How a workflow's keys are found. A handler's `queue` and `key` can change this unawares."""
+
+    queue: str
+    """Convoy's own, as the broker names it."""
+    ignores_case: bool
+
+    def check_follows(self, deployed: "Addressing", name: str) -> None:
+        if self.queue == deployed.queue + _ASIDE or deployed.queue == self.queue + _ASIDE:
+            raise Misconfigured(
+                f"What {name} now reads would move Convoy's own queue for it from"
+                f" {deployed.queue!r} to {self.queue!r}, and mix Convoy's messages with others'."
+                " Undo that change, or make it in a handler with a new name."
+            )
+        if self.ignores_case != deployed.ignores_case:
+            raise Misconfigured(
+                f"The keys of {name} {'ignore' if deployed.ignores_case else 'keep'} their case."
+                " With this change those with capitals would start afresh. Give the handler"
+                f" ignore_case={deployed.ignores_case}."
+            )
 
 
 def check_name(name: str) -> None:

@@ -81,8 +81,9 @@ async def restore(engine: Engine, file: Checked, namespace: str, *, keep_queued:
 
 async def _require_empty(store: Store) -> None:
     """An app that has only been started has left a few notes, which do not count."""
+    notes = ("pause", "route", "installation", "foreign", "passing")
     async for row in table.rows_of(store.scan_table):
-        if table.kind_of(row.partition) not in ("pause", "route", "foreign", "passing"):
+        if table.kind_of(row.partition) not in notes:
             raise Malformed(
                 f"the store is not empty: it has {row.partition!r}; restore into a new --data"
                 " folder, or a new CONVOY_TABLE"

@@ -1,4 +1,4 @@
-"""Writing a backup, from one scan of the table. It only reads the store."""
+"""Writing a backup, from one scan of the table. It changes no key."""
 
 from contextlib import aclosing
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from convoy.core.errors import Malformed
 from convoy.core.storage.messages import FORMAT
 from convoy.ports import Row
+from convoy.runtime import installation
 from convoy.runtime.backup import archive, marker, table
 from convoy.runtime.backup.capture import TOO_BUSY, Capture, sweep_table
 from convoy.runtime.backup.reports import Flaw, Progress, Saved
@@ -30,6 +31,8 @@ async def back_up(engine: Engine, path: Path, namespace: str, progress: Progress
         saved = backup.saved
         if not (saved.keys or saved.unreadables or saved.paused or saved.missed):
             raise Malformed("the store is empty; check --data, or --azure and CONVOY_TABLE")
+        # A store of 0.1.0 has no such row yet, and the copy must not get another than the original.
+        writer.row(await table.insist(installation.register, store, {}))
         writer.end(saved)
     return saved
 
@@ -63,7 +66,7 @@ class _Backup:
             id = row.name if row.partition == OPEN else row.partition.partition(":")[2]
             if id in self._unreadables:
                 self._writer.row(row)
-        elif kind not in ("index", "passing"):
+        elif kind not in ("index", "installation", "passing"):
             self._writer.row(row)
             if kind == "pause":
                 self.saved.paused.append(row.name)

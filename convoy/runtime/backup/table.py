@@ -8,6 +8,7 @@ from typing import Final, Literal, TypeVar, get_args
 from convoy.core.keys import NOTICES
 from convoy.core.outgoing.index import Reason, index_partition
 from convoy.ports import Row, Scan, Store
+from convoy.runtime import installation
 from convoy.runtime.patience import patiently
 from convoy.runtime.repository import every_row
 from convoy.runtime.unreadables import OPEN, RECORDS
@@ -18,6 +19,7 @@ Kind = Literal[
     "unreadable",  # copied
     "pause",  # copied, and added to
     "route",  # copied, as an epoch must never fall
+    "installation",  # copied, so that effects keep their idempotency keys
     "foreign",  # notes on others' queues, which are true only of the namespace that they are from
     "passing",  # dropped: it speaks of messages in flight, or the app finds it out again
     "other",  # copied
@@ -34,6 +36,7 @@ _KINDS: Final[dict[str, Kind]] = {
     **dict.fromkeys((RECORDS, OPEN), "unreadable"),
     "!paused": "pause",
     "!routes": "route",
+    installation.PARTITION: "installation",
     **dict.fromkeys(("!takeovers", "!dead-letters"), "foreign"),
     **dict.fromkeys(("!marks", "!behind", "!monitor", "!timing"), "passing"),
     **dict.fromkeys(("!described", "!work", RESTORE), "passing"),
