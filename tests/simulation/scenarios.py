@@ -33,7 +33,7 @@ from tests.simulation import (
 
 
 class Cramped(Simulation):
-    """Shrinks pages and steps, so that a dozen transactions spill and take several steps."""
+    """Shrinks pages and drafts, so that a dozen transactions spill and take several commits."""
 
     def run(self, seed):
         page, transactions = (400, 1500)[seed // 3 % 2], 1 + seed % 3

@@ -1,15 +1,15 @@
 """Lanes amid faults: on, and changed in mid-run. Every other scenario draws them too."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from convoy.runtime import routing
-from convoy.runtime.lanes import Dispatcher
+from convoy.runtime.lanes import Dispatcher, _Run
 from convoy.runtime.routes import RouteKeeper
-from convoy.testing import SimulationFailed
-from tests.simulation import scenarios
+from tests.simulation import scenarios, teeth
 
 
 def changing(simulation):
@@ -61,6 +61,17 @@ def the_check_on_arrival(monkeypatch):
     monkeypatch.setattr(Dispatcher, "take", blindly)
 
 
+def the_turns(monkeypatch):
+    """A lane runs its keys side by side, whatever the handler's `concurrency`."""
+    run = _Run.run
+
+    async def side_by_side(self, in_turns):
+        self._owner.limit = nullcontext()
+        await run(self, False)
+
+    monkeypatch.setattr(_Run, "run", side_by_side)
+
+
 @pytest.mark.parametrize(
     ("take_out", "simulation", "broken"),
     [
@@ -69,15 +80,11 @@ def the_check_on_arrival(monkeypatch):
         (the_check_after_a_send, ORDERS, "Nothing lost|Order"),
         (the_check_after_a_send, HANDLER, "Nothing lost|Order"),
         (the_check_on_arrival, HANDLER, "Order|Effects in order|Concurrency"),
+        (the_turns, replace(scenarios.handler, lanes=["on"]), "Concurrency"),
     ],
 )
-def test_it_fails_without(take_out, simulation, broken, monkeypatch):
-    take_out(monkeypatch)
-    with pytest.raises(SimulationFailed, match=f"failed. ({broken})") as failure:
-        simulation.check(range(100))
-    print(failure.value)  # `pytest -s` shows the seed
-    monkeypatch.undo()
-    simulation.run(failure.value.seed)
+def test_it_fails_without(take_out, simulation, broken):
+    teeth.fails_first_with(broken, take_out, simulation)
 
 
 def test_a_suspect_that_was_put_off_is_not_guessed_at_when_it_runs_alone():

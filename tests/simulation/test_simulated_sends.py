@@ -12,9 +12,9 @@ from convoy.core.ordering import actions, outcomes
 from convoy.core.outgoing import outbox, sends
 from convoy.core.storage.records import Acted, Judged, Sent
 from convoy.ports import current_backend
-from convoy.testing import Fault, Key, Simulation, SimulationFailed
+from convoy.testing import Fault, Key, Simulation
 from tests.docs.pages import ROOT
-from tests.simulation import scenarios, submits, transfers
+from tests.simulation import scenarios, submits, teeth, transfers
 
 FATES = {"credit applied", "credit rejected", "refund applied", "fee applied", "transfer applied"}
 FATES |= {"delayed", "a change refused", "told applied", "told rejected", "told pending"}
@@ -83,14 +83,6 @@ def the_content_of_a_submit(monkeypatch):
     monkeypatch.setattr(outcomes, "_is_same", lambda *arguments: True)
 
 
-def _failures(simulation):
-    for seed in range(100):
-        try:
-            simulation.run(seed)
-        except SimulationFailed as failure:
-            yield failure
-
-
 @pytest.mark.parametrize(
     ("take_out", "harm", "faults"),
     [
@@ -102,14 +94,9 @@ def _failures(simulation):
         (the_content_of_a_submit, "was answered wrongly", []),
     ],
 )
-def test_it_fails_without(take_out, harm, faults, monkeypatch):
+def test_it_fails_without(take_out, harm, faults):
     """With only the faults that the harm needs, as others make a seed slower and no likelier."""
-    simulation = replace(scenarios.transferring, faults=faults)
-    take_out(monkeypatch)
-    failure = next((it for it in _failures(simulation) if harm in str(it)), None)
-    assert failure, f"no seed says {harm!r}"
-    monkeypatch.undo()
-    simulation.run(failure.seed)
+    teeth.fails_some_time_with(harm, take_out, replace(scenarios.transferring, faults=faults))
 
 
 RELAY = """

@@ -1,5 +1,6 @@
 """The simulation as a tool: it replays exactly, says what failed, and runs from one command."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -11,12 +12,14 @@ import pytest
 
 from convoy import Convoy
 from convoy.testing import Simulation, SimulationFailed
+from convoy.testing.instance import Instance
 from tests.simulation import accounts, scenarios
 
 ROOT = Path(__file__).parents[2]
 DIGEST = """
 from hashlib import sha256
 from msgspec.json import encode
+from convoy.testing.instance import Instance
 from tests.simulation import scenarios
 WITH_EFFECTS = scenarios.threaded_handler, scenarios.stepping_handler, scenarios.mixed_ops
 PLAIN = scenarios.cramped, scenarios.upgrade, scenarios.devices, scenarios.order_files
@@ -92,6 +95,12 @@ def test_a_loop_that_never_awaits_fails_the_seed_instead_of_hanging(monkeypatch)
 
     monkeypatch.setattr("convoy.runtime.engine.Engine.consume", spin)
     with pytest.raises(SimulationFailed, match="spins"):
+        replace(scenarios.orders, faults=()).run(0)
+
+
+def test_queues_that_never_drain_fail_the_seed(monkeypatch):
+    monkeypatch.setattr(Instance, "until_idle", lambda instance: asyncio.Event().wait())
+    with pytest.raises(SimulationFailed, match="the queues do not drain"):
         replace(scenarios.orders, faults=()).run(0)
 
 

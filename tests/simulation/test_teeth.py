@@ -1,6 +1,5 @@
 """The simulation can fail: take a safeguard out of the engine, and an early seed says so."""
 
-import re
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -24,8 +23,7 @@ from convoy.runtime.consumer import Consumer
 from convoy.runtime.monitor import Monitor
 from convoy.runtime.sources.foreign_letters import ForeignLetters
 from convoy.runtime.sources.whole_queue import Mark
-from convoy.testing import SimulationFailed
-from tests.simulation import files, scenarios
+from tests.simulation import files, scenarios, teeth
 
 PIPED_COMMANDS = replace(
     scenarios.device_files,
@@ -223,13 +221,8 @@ def the_id_in_an_idempotency_key(monkeypatch):
         (the_look_behind_old_dead_letters, scenarios.subscription, "Nothing lost"),
     ],
 )
-def test_it_fails_without(take_out, simulation, broken, monkeypatch):
-    take_out(monkeypatch)
-    with pytest.raises(SimulationFailed, match=f"failed. ({broken})") as failure:
-        simulation.check(range(100))
-    print(failure.value)  # `pytest -s` shows the seed
-    monkeypatch.undo()
-    simulation.run(failure.value.seed)
+def test_it_fails_without(take_out, simulation, broken):
+    teeth.fails_first_with(broken, take_out, simulation)
 
 
 @pytest.mark.parametrize(
@@ -248,17 +241,5 @@ def test_it_fails_without(take_out, simulation, broken, monkeypatch):
         (the_id_in_an_idempotency_key, scenarios.handler, "idempotency key of another"),
     ],
 )
-def test_effects_go_wrong_without(take_out, simulation, harm, monkeypatch):
-    """One safeguard prevents several harms, so this looks on for the one that it is named for."""
-    take_out(monkeypatch)
-    for seed in range(500):
-        try:
-            simulation.run(seed)
-        except SimulationFailed as failure:
-            if re.search(f"failed. Effects in order: .*{harm}", str(failure)):
-                print(failure)
-                break
-    else:
-        pytest.fail(f"no seed says {harm!r}")
-    monkeypatch.undo()
-    simulation.run(seed)
+def test_effects_go_wrong_without(take_out, simulation, harm):
+    teeth.fails_some_time_with(f"failed. Effects in order: .*{harm}", take_out, simulation)

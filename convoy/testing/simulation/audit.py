@@ -275,8 +275,10 @@ class Audit:
             self._expect(not record.waiting, NOT_STRANDED, "it is not held, and its line stands")
             return
         if hold.kind == "gap":
-            missing = record.head.next_sequence in turns.given_back
-            justified = not turns.ended and (missing or turns.first_missing() not in turns.numbers)
+            first, given_back = turns.first_missing(), record.head.next_sequence in turns.given_back
+            is_passed = record.waiting or first < max(turns.numbers, default=0)
+            is_missing = given_back or (first not in turns.numbers and is_passed)
+            justified = not turns.ended and bool(is_missing)
         else:
             name, fields = opened(record.waiting[0])
             if hold.kind == "recovered":

@@ -246,10 +246,11 @@ class Run:
 
     async def _check(self) -> None:
         engine, ledger = self.engine, self.ledger
+        self.records.clear()
         for state in await self._states():
             key = state.head.key
             record = self.records[key] = self._untrimmed(await checks.read_record(engine, state))
-            if state.head.erased:
+            if record.head.erased:
                 asked = any(
                     (a.key, a.kind) == (key, "erase") for a in self.operators.asked.values()
                 )
