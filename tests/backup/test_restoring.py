@@ -17,7 +17,7 @@ from convoy.core.storage.messages import FORMAT
 from convoy.core.storage.records import Judged
 from convoy.local.embedded import DATABASE_FILE
 from convoy.local.store import LocalStore
-from convoy.runtime.backup import restoring
+from convoy.runtime.backup import waking, writing
 from functions.orders import orders
 from tests.engine.kit import (
     Script,
@@ -222,8 +222,9 @@ def test_notes_on_others_queues_hold_only_in_their_namespace(start, namespace, k
 
 @pytest.mark.parametrize("after", [False, True])
 def test_a_restore_that_is_interrupted_at_any_call_can_be_run_again(start, monkeypatch, after):
-    monkeypatch.setattr(restoring, "_BATCH", 2)
-    monkeypatch.setattr(restoring, "MAX_COMMIT_ROWS", 2)
+    monkeypatch.setattr(writing, "_BATCH", 2)
+    monkeypatch.setattr(waking, "_BATCH", 2)
+    monkeypatch.setattr(writing, "MAX_COMMIT_ROWS", 2)
     app = start()
     app.grow("long", 400)
     app.send(create(), add("bad", "1,5"), create(order="B"), tx("s", "submit", "B"))
