@@ -17,6 +17,7 @@ from types import NoneType
 from typing import Any, Self
 
 from msgspec import Struct
+from pydantic import BaseModel
 
 from convoy.core.define.lifecycle import Entity
 
@@ -31,7 +32,15 @@ _UNCONSTRAINED: list[tuple[dict[str, str], type]] = [
 ]
 """As pydantic describes a field that is only annotated with the type."""
 
-_set = object.__setattr__
+_set_values, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in (
+        "__dict__",
+        "__pydantic_fields_set__",
+        "__pydantic_extra__",
+        "__pydantic_private__",
+    )
+)
 
 
 class Flat(Struct, frozen=True):
@@ -63,10 +72,10 @@ class Flat(Struct, frozen=True):
         values, entity = self.values.copy(), object.__new__(self.kind)
         for name in self.containers:
             values[name] = values[name].copy()
-        _set(entity, "__dict__", values)
-        _set(entity, "__pydantic_fields_set__", set(values))
-        _set(entity, "__pydantic_extra__", {})
-        _set(entity, "__pydantic_private__", None)
+        _set_values(entity, values)
+        _set_given(entity, set(values))
+        _set_extra(entity, {})
+        _set_private(entity, None)
         return entity
 
     def after(self, copy: Entity) -> "Flat | None":

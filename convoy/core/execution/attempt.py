@@ -6,19 +6,17 @@ from collections.abc import Awaitable
 from convoy.core.errors import ConvoyError, Hopeless, NotYet, Reject, described
 from convoy.core.execution import versions
 from convoy.core.execution.draft import Draft
-from convoy.core.execution.effects import Effects, Unwind
+from convoy.core.execution.effects import Unwind
 from convoy.core.execution.executor import ACCEPTED, POSTPONED, Verdict
 from convoy.core.execution.machine import Machine
 
 _BY_GRAVITY = ("rejected", "not_yet", "failed", "hopeless")
 
 
-async def attempt(
-    draft: Draft, machine: Machine, work: Awaitable[None], effects: Effects | None = None
-) -> Verdict:
-    state = draft.state
+async def attempt(draft: Draft, machine: Machine, work: Awaitable[None]) -> Verdict:
+    state, raised = draft.state, None
     draft.runs += 1
-    marked, raised = state.mark(), None
+    state.mark()
     try:
         with machine:
             await work
@@ -27,11 +25,13 @@ async def attempt(
         if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
             raise
         raised = error
-    postponed = False
+    effects, postponed = machine.effects, False
     if effects and effects.wanted:
         postponed = effects.postponed
         await effects.wait_for_stragglers()
         raised = effects.mistake or raised
+    elif effects:
+        effects.close()
     # The engine's trouble is known by where it arose, not by its type: a rule can raise any error,
     # and can catch any.
     if failure := state.pages.failure:
@@ -39,7 +39,7 @@ async def attempt(
     if raised is None and not postponed:
         verdict = Verdict("accepted", subqueue=machine.parked_in) if machine.parked_in else ACCEPTED
     else:
-        state.roll_back(marked)
+        state.roll_back()
         machine.take_back()
         if raised is None or postponed:
             return POSTPONED

@@ -17,7 +17,7 @@ from convoy.core.execution import sending
 from convoy.core.execution.calls import Calls
 from convoy.core.execution.effects import Effects
 from convoy.core.execution.environment import Environment
-from convoy.core.execution.machine import Machine
+from convoy.core.execution.machine import ENDED, Machine
 from convoy.core.jsontext import encode_given
 from convoy.core.keys import Key
 from convoy.core.outgoing import events
@@ -71,10 +71,8 @@ class Context:
 
     _sends = 0
 
-    def __init__(
-        self, machine: Machine, environment: Environment, held: bool, effects: Effects | None = None
-    ) -> None:
-        self._effects = effects
+    def __init__(self, machine: Machine, environment: Environment, held: bool) -> None:
+        self._effects = machine.effects
         self.held = held
         """Whether other transactions of this key are waiting. One of them may be a cancellation."""
         self._machine = machine
@@ -304,3 +302,8 @@ class Context:
         if self._machine.transaction is None:
             raise Misconfigured("there is no present transaction while monitor rules run")
         return self._machine.transaction
+
+
+def end(context: Context) -> None:
+    """For a machine that goes on to another transaction, which this context must not reach."""
+    context._machine = ENDED

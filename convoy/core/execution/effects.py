@@ -272,10 +272,14 @@ class Effects:
     def _end(self, scope: Scope) -> Awaitable[None]:
         return scope.end(self._draft.workflow.rule_time_limit.total_seconds())
 
+    def close(self) -> None:
+        """A task that has outlived the rule may begin none."""
+        self._closed = True
+
     async def wait_for_stragglers(self) -> None:
         if self._outermost:
             await self._end(self._outermost)
-        self._closed = True
+        self.close()
         if self._writing:
             await self._writing
 

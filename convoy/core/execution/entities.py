@@ -61,14 +61,9 @@ class Entities:
         self, payloads: Tree, name: str, entity: Entity, kept: Kept | None, requester: Reply | None
     ) -> bool:
         """Returns whether it has changed."""
-        flat = kept.flat.after(entity) if kept and kept.flat else None
-        if kept and flat and requester == kept.snapshot.requester:
-            if flat is kept.flat:
-                return False
-            if not kept.is_behind:
-                payloads.written += len(kept.snapshot.data)  # the draft must leave room for it
-            self._kept[name] = Kept(kept.snapshot, flat, True)
-            return True
+        is_same_request = kept and requester == kept.snapshot.requester
+        if kept and is_same_request and (saved := self.save_flat(payloads, name, entity, kept)):
+            return saved is not kept
         data = round_trip.write(entity)
         snapshot = Snapshot(self._workflow.version, Raw(data), requester)
         # Checked even if the text is the same, as it is after a change to an excluded field.
@@ -78,6 +73,16 @@ class Entities:
         if changed:
             payloads.put(name, snapshot)
         return changed
+
+    def save_flat(self, payloads: Tree, name: str, entity: Entity, kept: Kept) -> Kept | None:
+        """What is kept of it now. None if it takes a round trip to tell."""
+        if kept.flat is None or (flat := kept.flat.after(entity)) is None:
+            return None
+        if flat is not kept.flat:
+            if not kept.is_behind:
+                payloads.written += len(kept.snapshot.data)  # the draft must leave room for it
+            kept = self._kept[name] = Kept(kept.snapshot, flat, True)
+        return kept
 
     def take_back(self, name: str, kept: Kept | None) -> None:
         """Undo any `save` since it was lent. The key's state is rolled back by itself."""

@@ -48,5 +48,7 @@ class Executor(Protocol):
     ) -> Awaitable[Verdict]:
         """Run a well-formed transaction. `held` says whether others wait behind it."""
 
-    async def run_due(self, draft: "Draft", *, batch: bool = False, thorough: bool = False) -> None:
+    def run_due(
+        self, draft: "Draft", *, batch: bool = False, thorough: bool = False
+    ) -> Awaitable[None]:
         """Run the monitor rules that are due. `batch` adds untimed ones, and `thorough` all."""

@@ -11,7 +11,6 @@ from convoy.core.errors import Hopeless
 from convoy.core.execution.attempt import attempt
 from convoy.core.execution.context import Context
 from convoy.core.execution.draft import Draft
-from convoy.core.execution.effects import Effects
 from convoy.core.execution.executor import Verdict
 from convoy.core.execution.machine import Machine
 from convoy.core.storage.messages import Transaction
@@ -21,19 +20,17 @@ class HandlerExecutor:
     def apply(
         self, draft: Draft, transaction: Transaction, parsed: Parsed, *, held: bool
     ) -> Awaitable[Verdict]:
-        machine, effects = Machine(draft, transaction), Effects(draft, transaction)
-        context = Context(machine, draft.environment, held, effects)
-        return attempt(draft, machine, _call(draft, machine, effects, parsed, context), effects)
+        machine = Machine(draft, transaction)
+        context = Context(machine, draft.environment, held)
+        return attempt(draft, machine, _call(draft, machine, parsed, context))
 
     async def run_due(self, draft: Draft, *, batch: bool = False, thorough: bool = False) -> None:
         """A handler has no monitor rules."""
 
 
-async def _call(
-    draft: Draft, machine: Machine, effects: Effects, parsed: Parsed, context: Context
-) -> None:
-    handler = draft.workflow
-    assert isinstance(handler, Handler) and parsed.definition is not None
+async def _call(draft: Draft, machine: Machine, parsed: Parsed, context: Context) -> None:
+    handler, effects = draft.workflow, machine.effects
+    assert isinstance(handler, Handler) and parsed.definition is not None and effects
     call = partial(parsed.definition.rule, parsed.op, context)
     await effects.open_call()
     if handler.is_async:

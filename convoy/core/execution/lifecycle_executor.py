@@ -1,5 +1,7 @@
 """The executor of a workflow: an op's rule, then whatever its move sets off."""
 
+from collections.abc import Awaitable
+
 from convoy.core.define.lifecycle import STOP
 from convoy.core.define.workflow import NEW, Parsed
 from convoy.core.errors import Reject
@@ -7,33 +9,41 @@ from convoy.core.execution import journal, monitoring
 from convoy.core.execution.attempt import attempt
 from convoy.core.execution.context import Context
 from convoy.core.execution.draft import Draft
-from convoy.core.execution.effects import Effects
 from convoy.core.execution.executor import Verdict
 from convoy.core.execution.machine import Machine
 from convoy.core.storage.messages import Transaction
 
 
 class LifecycleExecutor:
-    async def apply(
+    def apply(
         self, draft: Draft, transaction: Transaction, parsed: Parsed, *, held: bool
-    ) -> Verdict:
-        machine, effects = Machine(draft, transaction), Effects(draft, transaction)
-        context = Context(machine, draft.environment, held, effects)
-        verdict = await attempt(draft, machine, _apply(draft, machine, context, parsed), effects)
-        effectful = draft.environment.effectful
-        if effects.wanted or effectful:
-            (effectful.add if effects.wanted else effectful.discard)(transaction.op)
-        if machine.refused and (
-            doubt := await journal.doubt(draft.state, transaction.id, verdict.reason)
-        ):
-            return Verdict("hopeless", draft.settings.fit_to_keep(doubt))
-        return verdict
+    ) -> Awaitable[Verdict]:
+        machine = Machine(draft, transaction)
+        context = Context(machine, draft.environment, held)
+        return attempt_op(draft, machine, run_op(draft, machine, context, parsed))
 
-    async def run_due(self, draft: Draft, *, batch: bool = False, thorough: bool = False) -> None:
-        await monitoring.run_due(draft, batch=batch, thorough=thorough)
+    def run_due(
+        self, draft: Draft, *, batch: bool = False, thorough: bool = False
+    ) -> Awaitable[None]:
+        return monitoring.run_due(draft, batch=batch, thorough=thorough)
 
 
-async def _apply(draft: Draft, machine: Machine, context: Context, parsed: Parsed) -> None:
+async def attempt_op(draft: Draft, machine: Machine, work: Awaitable[None]) -> Verdict:
+    """The verdict is on the machine's transaction."""
+    verdict = await attempt(draft, machine, work)
+    transaction, effects = machine.transaction, machine.effects
+    assert transaction and effects
+    effectful = draft.environment.effectful
+    if effects.wanted or effectful:
+        (effectful.add if effects.wanted else effectful.discard)(transaction.op)
+    if machine.refused and (
+        doubt := await journal.doubt(draft.state, transaction.id, verdict.reason)
+    ):
+        return Verdict("hopeless", draft.settings.fit_to_keep(doubt))
+    return verdict
+
+
+async def run_op(draft: Draft, machine: Machine, context: Context, parsed: Parsed) -> None:
     main, id, definition = draft.workflow.main, draft.head.key.id, parsed.definition
     assert definition is not None
     found = await machine.load(main, id)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from inspect import CORO_CREATED, getcoroutinestate, isawaitable
 from threading import get_ident
 from types import CoroutineType
-from typing import Any, Never, TypeVar, cast
+from typing import Any, Never, TypeVar
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -15,12 +15,11 @@ from convoy.core import ids, jsontext
 from convoy.core.define.lifecycle import STOP, Entity, Lifecycle, Rule, State
 from convoy.core.errors import Hopeless, Misconfigured, TooLarge
 from convoy.core.execution.draft import Draft
-from convoy.core.execution.effects import within_rule
+from convoy.core.execution.effects import Effects, within_rule
 from convoy.core.execution.entities import Kept
 from convoy.core.execution.time_limit import TimeLimit
 from convoy.core.storage import entries
 from convoy.core.storage.entries import Cause
-from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.messages import Reply, Transaction
 from convoy.core.storage.records import Moved, Todo, Watch
 
@@ -33,13 +32,13 @@ _C = TypeVar("_C", bound=Coroutine[Any, Any, Any])
 
 
 class _Ended:
-    """In place of the key's state. When one branch of a `gather` raises, the others run on."""
+    """In place of what a rule had in hand. When one branch of a `gather` raises, others run on."""
 
     def __getattr__(self, name: str) -> Never:
         raise Misconfigured("a task outlived the rule that started it, and may change nothing")
 
 
-_ENDED = cast(KeyState, _Ended())
+ENDED: Any = _Ended()
 
 
 class Machine:
@@ -62,6 +61,7 @@ class Machine:
     def __init__(self, draft: Draft, transaction: Transaction | None = None) -> None:
         self.time = draft.clock()
         self.transaction = transaction
+        self.effects = None if transaction is None else Effects(draft, transaction)
         self.loaded: dict[str, tuple[Entity, Kept | None]] = {}
         self.saved: list[str] = []
         self.state = draft.state
@@ -77,7 +77,7 @@ class Machine:
         """Rules run inside this."""
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.state = _ENDED
+        self.state = ENDED
         if self._calls:
             _require_awaited(self._calls, error)
 
@@ -167,6 +167,33 @@ class Machine:
                 self.saved.append(name)
         if payloads.written - self._written > MAX_RULE_BYTES:
             raise TooLarge(f"one transaction's rules may store at most {MAX_RULE_BYTES:,} bytes")
+
+    def keep_if_plain(self) -> bool:
+        """Keep what a rule did, if it only set flat fields and remembered things, with no wait."""
+        state, effects, limit = self.state, self.effects, self.time_limit
+        assert effects and self.transaction
+        if effects.wanted or effects.is_numbered or (limit and limit.waited) or self.parked_in:
+            return False
+        if len(self.loaded) > 1 or state.pages.failure or not state.is_head_as_marked:
+            return False
+        if self._calls:
+            _require_awaited(self._calls, None)
+        [(name, (entity, kept))] = self.loaded.items()
+        if kept is None or state.payloads.written - self._written > MAX_RULE_BYTES:
+            return False
+        if self._entities.save_flat(state.payloads, name, entity, kept) is None:
+            return False
+        self.loaded.clear()
+        effects.close()
+        state.keep_for_history(self.transaction)
+        self._written = state.payloads.written
+        return True
+
+    def turn_to(self, draft: Draft, transaction: Transaction) -> None:
+        """Go on to the next transaction of a streak."""
+        self.time = draft.clock()
+        self.transaction, self.effects = transaction, Effects(draft, transaction)
+        self.time_limit = self._now = self._calls = None
 
     def take_back(self) -> None:
         for name, (_, kept) in self.loaded.items():

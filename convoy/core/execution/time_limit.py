@@ -20,6 +20,10 @@ class TimeLimit:
         self._timer: asyncio.Timeout | None = None
 
     @property
+    def waited(self) -> bool:
+        return self._timer is not None
+
+    @property
     def expired(self) -> bool:
         return self._timer is not None and self._timer.expired()
 

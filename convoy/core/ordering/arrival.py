@@ -51,7 +51,9 @@ async def receive(draft: Draft, pack: Pack) -> Pack | None:
     late = pack.recovered or pack.corrected
     former_place = await line.former_place(draft, pack.transactions[0]) if late else None
     news = await _read_ahead(draft, pack.transactions)
-    for index, transaction in enumerate(pack.transactions):
+    taken = await turns.join_in_streaks(draft, pack.transactions, news) if news and not late else 0
+    draft.head.transactions += taken
+    for index, transaction in enumerate(pack.transactions[taken:], taken):
         # An effect must wait for a commit. Staying in its message is as durable as joining the
         # line, and saves the writes.
         waits = draft.environment.expects_effect(transaction) and not draft.is_clean
@@ -59,23 +61,25 @@ async def receive(draft: Draft, pack: Pack) -> Pack | None:
             return replace(pack, transactions=pack.transactions[index:])
         if late and index and transaction.source != pack.transactions[index - 1].source:
             former_place = await line.former_place(draft, transaction)  # senders share packs
-        await _admit(draft, transaction, former_place, pack.recovered, news.get(index))
+        await _admit(
+            draft, transaction, former_place, pack.recovered, news[index] if news else None
+        )
         if former_place and transaction.sequence:  # what has no number follows it
             former_place = max(former_place, positions.of_number(transaction.sequence))
     return None
 
 
-async def _read_ahead(draft: Draft, transactions: list[Transaction]) -> dict[int, Parsed]:
-    """Their contents by position, if all their ids are new, as is usual.
+async def _read_ahead(draft: Draft, transactions: list[Transaction]) -> list[Parsed]:
+    """Their contents, if all their ids are new, as is usual.
 
     One job is done faster for a whole pack than in turn with the others, as its code stays in the
     processor's caches. Effects end a draft early, so with those it would be done in vain.
     """
     if len(transactions) < 2 or draft.environment.effectful or not draft.workflow.lifecycles:
-        return {}
+        return []
     if any(map(_alias, transactions)) or not await draft.state.are_new([*map(_id, transactions)]):
-        return {}
-    return dict(enumerate(map(draft.workflow.parse, transactions)))
+        return []
+    return [*map(draft.workflow.parse, transactions)]
 
 
 async def _receive_ranked(draft: Draft, pack: Pack) -> Pack | None:

@@ -59,7 +59,7 @@ async def _trim(draft: Draft, before: float) -> bool:
     for _, entry in oldest:
         if entry.at < before and isinstance(entry, Judged):
             arrival.note_message(draft, entry.transaction)
-    await state.payloads.expunge(old)
+    await state.payloads.expunge([*dict.fromkeys(old)])
     if len(old) < len(oldest):
         head.history_since = min(entry.at for _, entry in oldest if entry.at >= before)
     elif not oldest:

@@ -4,9 +4,10 @@ from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
-from convoy.core.execution import sending
+from convoy.core.execution import sending, versions
 from convoy.core.execution.draft import Draft
 from convoy.core.execution.executor import Verdict
+from convoy.core.execution.streak import Streak
 from convoy.core.outgoing import sends
 from convoy.core.storage import entries
 from convoy.core.storage.entries import Cause
@@ -46,15 +47,30 @@ def conclude(
     if verdict.kind == "rejected":
         return settle(draft, queued, "rejected", fingerprint, verdict.reason, final=verdict.final)
     head, transaction = draft.head, queued.transaction
+    _note_applied(head, transaction)
+    if transaction.origin and head.live:
+        sending.pass_on_chain(draft.state, transaction, draft.clock())
+    outcome: Outcome = "parked" if verdict.subqueue else "applied"
+    return settle(draft, queued, outcome, fingerprint, None, verdict.subqueue)
+
+
+def conclude_streak(draft: Draft, streak: Streak) -> None:
+    """All that `conclude` would do for each, as none of them has anyone to tell."""
+    state, transactions = draft.state, streak.transactions
+    _note_applied(draft.head, transactions[-1])
+    versions.stamp(draft)
+    state.touch(streak.at)
+    state.record_applied(streak.first, streak.at, transactions)
+    state.bind_all([it.id for it in transactions], streak.first, streak.fingerprints)
+    draft.outcomes += [(it, "applied") for it in transactions]
+
+
+def _note_applied(head: Head, transaction: Transaction) -> None:
     # Format 1 stored a place without its time. That place may be from a queue that was since made
     # again, and no new place would ever pass it, so it is replaced.
     if not _is_passed(head, transaction) or not (head.latest_at or transaction.overtaken):
         head.latest_applied, head.latest_at = transaction.place, transaction.at
         head.latest_source = transaction.source
-    if transaction.origin and head.live:
-        sending.pass_on_chain(draft.state, transaction, draft.clock())
-    outcome: Outcome = "parked" if verdict.subqueue else "applied"
-    return settle(draft, queued, outcome, fingerprint, None, verdict.subqueue)
 
 
 async def settle_late(draft: Draft, queued: Queued, fingerprint: str, reason: str) -> None:

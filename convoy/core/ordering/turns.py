@@ -1,15 +1,19 @@
 """Giving transactions their turns, in order, until one cannot go.
 
 With an empty line, a transaction has its turn as it arrives, and is never written anywhere but the
-history. That is the usual case. Otherwise it joins the line, and `release` works from the front.
+history. That is the usual case, and a pack's are then run together (`execution/streak.py`).
+Otherwise it joins the line, and `release` works from the front.
 """
 
+from itertools import count, repeat
+
 from convoy.core.define.workflow import Parsed
-from convoy.core.execution import journal
+from convoy.core.execution import journal, streak
 from convoy.core.execution.draft import Draft, Resume
 from convoy.core.execution.executor import POSTPONED, Verdict
 from convoy.core.ordering import crashes, expiry, holds, line, loops, sequence, settlement, window
 from convoy.core.storage import positions
+from convoy.core.storage.messages import TEST_OP, Transaction
 from convoy.core.storage.records import HELD, TOOK_EFFECT, Outcome, Queued
 
 
@@ -28,6 +32,48 @@ async def join(draft: Draft, queued: Queued, parsed: Parsed, fingerprint: str | 
     if not queued.spent:
         draft.outcomes.append((transaction, "waiting"))
     await release(draft)
+
+
+async def join_in_streaks(
+    draft: Draft, transactions: list[Transaction], contents: list[Parsed]
+) -> int:
+    """Take in new transactions, while each can have its turn at once. Returns how many that was."""
+    head, taken = draft.head, 0
+    if not _are_plain(draft, transactions, contents):
+        return 0
+    turns = zip(transactions, contents, strict=True)
+    while taken < len(transactions) and HELD not in head.subqueues and draft.may_run:
+        if draft.environment.effectful:
+            break
+        run = await streak.run(draft, turns)
+        if run.transactions:
+            sequence.spend(head, run.transactions[-1])
+            settlement.conclude_streak(draft, run)
+            taken += len(run.transactions)
+        if run.broken_by:
+            queued, fingerprint = Queued(run.broken_by[0]), run.broken_by[1].fingerprint
+            if _blocks(draft, queued, run.verdict):
+                position = await line.enter(draft, queued, fingerprint)
+                await _block(draft, position, queued, run.verdict)
+            else:
+                sequence.spend(head, queued.transaction)
+                await settlement.conclude(draft, queued, run.verdict, fingerprint)
+            taken += 1
+    return taken
+
+
+def _are_plain(draft: Draft, transactions: list[Transaction], contents: list[Parsed]) -> bool:
+    """Whether each has nothing to go through but its rule, as the numbers are in order too."""
+    head, first = draft.head, transactions[0]
+    if head.erased or head.ended or head.suspects:
+        return False
+    numbers = repeat(None) if first.sequence is None else count(head.next_sequence)
+    for it, parsed, number in zip(transactions, contents, numbers, strict=False):
+        if it.reply or it.origin or it.end or it.sequence != number or it.source != first.source:
+            return False
+        if parsed.definition is None or parsed.definition.internal or it.op == TEST_OP:
+            return False
+    return True
 
 
 async def catch_up(draft: Draft) -> None:
@@ -156,9 +202,7 @@ async def _judge(
         verdict = await draft.executor.apply(draft, queued.transaction, parsed, held=held)
         if draft.head.suspects and verdict is not POSTPONED:
             crashes.clear_one(draft)
-        if verdict.kind != "accepted" and (
-            verdict.kind != "rejected" or _holds_on(draft, queued, verdict)
-        ):
+        if _blocks(draft, queued, verdict):
             return verdict
     sequence.spend(draft.head, queued.transaction)
     if verdict:
@@ -166,9 +210,11 @@ async def _judge(
     return None
 
 
-def _holds_on(draft: Draft, rejected: Queued, verdict: Verdict) -> bool:
-    """A rejection that is final, or that bounces, leaves an operator nothing to do."""
-    is_settled = verdict.final or rejected.transaction.has_bounce
+def _blocks(draft: Draft, queued: Queued, verdict: Verdict) -> bool:
+    if verdict.kind != "rejected":
+        return verdict.kind != "accepted"
+    # A rejection that is final, or that bounces, leaves an operator nothing to do.
+    is_settled = verdict.final or queued.transaction.has_bounce
     return draft.workflow.on_reject == "hold" and not is_settled
 
 

@@ -6,7 +6,7 @@
     payloads   c/<id>                    Laps of the chain of sends that began with that one
                d/<cause>                 Todo
                e/<kind>/<id>             Snapshot of an entity
-               h/<number>                Entry of the history
+               h/<number>                Entry of the history, or several that have Applied
                l/<time>/<number>         Send that is delayed
                m/<name>                  whatever a rule remembered
                o/<queue>|<number>        Outgoing message

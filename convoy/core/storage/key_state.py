@@ -1,6 +1,7 @@
 """One key in memory: its head, and typed access to its trees."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
+from itertools import count
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -9,9 +10,9 @@ from msgspec.structs import replace
 
 from convoy.core import ids, jsontext
 from convoy.core.keys import Key
-from convoy.core.storage import entries
+from convoy.core.storage import entries, history
 from convoy.core.storage.entries import end_of, just_after, padded
-from convoy.core.storage.messages import FORMAT, stamped_reader
+from convoy.core.storage.messages import FORMAT, Transaction, stamped_reader
 from convoy.core.storage.pages import HEAD, Pages, ReadRow
 from convoy.core.storage.records import (
     HELD,
@@ -32,7 +33,6 @@ decode_head = stamped_reader(Head)
 _seen = jsontext.reader(Seen)
 _snapshot = jsontext.reader(Snapshot)
 _queued = jsontext.reader(Queued)
-_entry: jsontext.Reader[Entry] = jsontext.reader(Entry)
 
 
 def _todo(raw: Raw) -> Todo:
@@ -63,6 +63,7 @@ class KeyState:
         self.pages = Pages(read, head.version, lenient=self.is_damaged)
         self.recorded = 0
         """How many entries this object has added to the history."""
+        self._marked = head
         self.open_trees()
 
     @classmethod
@@ -110,14 +111,24 @@ class KeyState:
         pages |= await self.payloads.spill(version)
         return {HEAD: jsontext.encode(self.head), **pages}
 
-    def mark(self) -> Head:
-        """A point to roll back to. Each mark makes the one before it invalid."""
+    def mark(self) -> None:
+        """Set the point to roll back to."""
         self.payloads.mark()
-        return replace(self.head)
+        self._marked = replace(self.head)
 
-    def roll_back(self, marked: Head) -> None:
+    @property
+    def is_head_as_marked(self) -> bool:
+        return self.head == self._marked
+
+    def keep_for_history(self, transaction: Transaction) -> None:
+        """Move the mark past an applied transaction, and set aside its number and its room."""
+        self.payloads.mark()
+        self.head.counter = self._marked.counter = self.head.counter + 1
+        self.payloads.written += history.size_of(transaction)
+
+    def roll_back(self) -> None:
         self.payloads.undo()
-        self.become(marked)
+        self.become(self._marked)
 
     def become(self, other: Head) -> None:
         """Copy another head into this one, since the draft and the trees refer to this object."""
@@ -154,6 +165,11 @@ class KeyState:
         """Let an id stand for the content that is in the entry `where`."""
         self.ids.put(entries.transaction(ids.normal(id)), Seen(where, fingerprint))
 
+    def bind_all(self, transaction_ids: Iterable[str], first: int, prints: Iterable[str]) -> None:
+        """The same, for neighbours in the history, from the number `first` on."""
+        names = map(entries.transaction, map(ids.normal, transaction_ids))
+        self.ids.put_for_good(names, map(Seen, map(entries.history, count(first)), prints))
+
     def note_content(self, id: str, fingerprint: str) -> None:
         """Remember a content that an id does not stand for, so as to know its repeats."""
         self.ids.put(entries.content(ids.normal(id), fingerprint), True)
@@ -172,27 +188,27 @@ class KeyState:
         self.payloads.put(entries.history(number), entry)
         return number
 
-    async def entry(self, name: str) -> Entry | None:
-        raw = await self.payloads.get(name)
-        return _entry(raw) if raw else None
+    def record_applied(self, first: int, at: float, transactions: list[Transaction]) -> None:
+        """For those that `keep_for_history` has numbered, from `first` on."""
+        self.recorded += len(transactions)
+        self.payloads.written -= sum(map(history.size_of, transactions))
+        for name, piece in history.pieces(first, at, transactions):
+            self.payloads.put(name, piece)
 
-    async def history(self, after: int = 0) -> AsyncIterator[tuple[int, Entry]]:
-        start, stop = entries.history(after + 1), end_of(entries.HISTORY)
-        async for name, raw in self.payloads.items(start, stop):
-            yield entries.number_of(name), _entry(raw)
+    async def entry(self, name: str) -> Entry | None:
+        """None unless it is in the history, and still there."""
+        return await history.entry(self.payloads, name)
+
+    def history(self, after: int = 0) -> AsyncIterator[tuple[int, Entry]]:
+        return history.after(self.payloads, after)
 
     async def oldest_history(self) -> list[tuple[str, Entry]]:
-        """About a page of entries, with their names."""
-        return [
-            (name, _entry(raw)) for name, raw in await self.payloads.first_under(entries.HISTORY)
-        ]
+        """About a page of entries, each with the name that it is stored under."""
+        return await history.oldest(self.payloads)
 
     async def history_before(self, number: int | None) -> list[tuple[int, Entry]]:
         """About a page of entries, newest first."""
-        start = entries.HISTORY
-        stop = end_of(start) if number is None else entries.history(number)
-        found = await self.payloads.scan(start, stop, reverse=True)
-        return [(entries.number_of(name), _entry(raw)) for name, raw in found]
+        return await history.before(self.payloads, number)
 
     # Entities, and what rules remember
 

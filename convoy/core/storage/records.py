@@ -385,6 +385,12 @@ class Judged(_Entry, frozen=True):
     """It was refused for good, and is not kept for an operator."""
 
 
+class Applied(_Entry, frozen=True):
+    """Stands for a `Judged` of each, where they applied one after another: see `history.py`."""
+
+    transactions: list[Transaction]
+
+
 class Blocked(_Entry, frozen=True):
     """A hold began, or changed."""
 

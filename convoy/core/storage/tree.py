@@ -9,7 +9,7 @@ Pages are rewritten in the commit that rewrites the head. Each link carries the 
 page that it points to, so a reader with an old head meets a `Conflict`, never a mixture.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from functools import cached_property
 from math import isqrt
 
@@ -98,6 +98,12 @@ class Tree:
         self._undo.append((name, entries.get(name)))
         entries[name] = Raw(data)
         self.written += len(name) + len(data)
+
+    def put_for_good(self, names: Iterable[str], values: Iterable[object]) -> None:
+        """Many at once, which `undo` does not take back."""
+        added = dict(zip(names, map(Raw, map(encode, values)), strict=True))
+        self.root.entries.update(added)
+        self.written += sum(map(len, added)) + sum(map(len, added.values()))
 
     def delete(self, name: str) -> None:
         self.put(name, None)
