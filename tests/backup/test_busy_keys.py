@@ -1,9 +1,7 @@
 """Each key is copied as it stood at one commit, however busy it is meanwhile."""
 
 import asyncio
-from dataclasses import replace
 from random import Random
-from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
@@ -12,24 +10,8 @@ from convoy.core.intake.source import Delivery, unreadable_message
 from convoy.core.jsontext import write
 from convoy.ports import Message
 from convoy.runtime.backup import capture
-from tests.backup.vault import quietly
+from tests.backup.vault import from_afar, quietly
 from tests.engine.kit import add, create, outcomes, unreadables
-
-
-def from_afar(app, before_call, limit=40):
-    """An operator whose every call to the store waits for `before_call`."""
-
-    def slow(call):
-        async def wait_and_call(*arguments, **options):
-            await before_call(*arguments)
-            return await call(*arguments, **options | ({"limit": limit} if options else {}))
-
-        return wait_and_call
-
-    store = app.store
-    calls = {name: slow(getattr(store, name)) for name in ("read", "scan", "scan_table")}
-    backend = replace(app.embedded.backend, store=SimpleNamespace(**calls))  # it cannot write
-    return app.embedded.app.convoy.admin(backend)
 
 
 def back_up_under_load(app, file, per_commit, commit_seconds, call_seconds, seed=0):

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 from convoy.local.store import LocalStore
 from convoy.ports import Write
@@ -13,6 +14,22 @@ from tests.operate.desk import Desk
 
 def quietly(*progress):
     pass
+
+
+def from_afar(app, before_call, limit=40):
+    """An operator whose every call to the store waits for `before_call`."""
+
+    def slow(call):
+        async def wait_and_call(*arguments, **options):
+            await before_call(*arguments)
+            return await call(*arguments, **options | ({"limit": limit} if options else {}))
+
+        return wait_and_call
+
+    store = app.store
+    calls = {name: slow(getattr(store, name)) for name in ("read", "scan", "scan_table")}
+    backend = replace(app.embedded.backend, store=SimpleNamespace(**calls))  # it cannot write
+    return app.embedded.app.convoy.admin(backend)
 
 
 class Vault(Desk):

@@ -21,7 +21,7 @@ _File = Annotated[Path, Argument(metavar="FILE", help="The backup.")]
 async def backup(file: _File, data: Data = None, azure: Azure = False, json: Json = False) -> int:
     """Copy every key, unreadable message and pause to a new file, while the app runs.
 
-    Exit 1: the file is written, but the keys that it names are damaged or are not in it.
+    Exit 1: the file is written, but the keys that it names are damaged, outdated or not in it.
     """
     async with open_site(data, azure) as site:
         with progress_bar() as progress:
@@ -31,7 +31,7 @@ async def backup(file: _File, data: Data = None, azure: Azure = False, json: Jso
     else:
         say(f"Backed up {_extent(saved)} to {file}.")
         _say_flaws(saved)
-    return NEEDS_ATTENTION if saved.damaged or saved.missed else 0
+    return NEEDS_ATTENTION if saved.damaged or saved.missed or saved.outdated else 0
 
 
 async def restore(
@@ -55,7 +55,7 @@ async def restore(
         emit(done)
     else:
         _say_restored(site, done)
-    in_doubt = not all(it.settled for it in done.unmatched)
+    in_doubt = done.backup.outdated or not all(it.settled for it in done.unmatched)
     return NEEDS_ATTENTION if done.backup.damaged or done.backup.missed or in_doubt else 0
 
 
@@ -113,6 +113,7 @@ def _say_restored(site: Site, done: Restored) -> None:
 
 def _say_flaws(saved: Saved) -> None:
     _say_each("Not in the backup:", saved.missed)
+    _say_each("Outdated; pause their workflows for the next backup:", saved.outdated)
     _say_each("Damaged, and in the backup as they were found:", saved.damaged)
 
 

@@ -49,6 +49,8 @@ class _RowLine(Struct, tag="row", omit_defaults=True):
     name: str
     size: int
     properties: dict[str, str | float] | None = None
+    round: int = 0
+    """A key that is copied again has only the rows of its highest."""
 
 
 class _End(Struct, tag="end"):
@@ -66,9 +68,9 @@ class Writer:
         self._hash = hashlib.sha256()
         self._buffer = bytearray()
 
-    def row(self, row: Row) -> None:
+    def row(self, row: Row, round: int = 0) -> None:
         properties = dict(row.properties) if row.properties else None
-        self.line(_RowLine(row.partition, row.name, len(row.data), properties))
+        self.line(_RowLine(row.partition, row.name, len(row.data), properties, round))
         self._buffer += row.data
         self._buffer += b"\n"
         if len(self._buffer) > _BUFFER_BYTES:
@@ -134,8 +136,10 @@ class Archive:
     def __init__(self, file: IO[bytes], progress: Progress) -> None:
         self._file = file
         self._progress = progress
+        self._rounds: dict[str, int] = {}
 
     def partitions(self, doing: str) -> Iterator[tuple[str, Iterator[Row]]]:
+        """The first pass learns which copies a later one replaces. The others leave those out."""
         return groupby(self._rows(doing), attrgetter("partition"))
 
     def _rows(self, doing: str) -> Iterator[Row]:
@@ -159,7 +163,10 @@ class Archive:
             data = stream.read(it.size + 1)
             hash.update(line)
             hash.update(data)
-            yield Row(it.partition, it.name, data[:-1], "", it.properties)
+            if it.round >= self._rounds.get(it.partition, 0):
+                if it.round:
+                    self._rounds[it.partition] = it.round
+                yield Row(it.partition, it.name, data[:-1], "", it.properties)
             if (due := due - it.size) < 0:
                 report(self._file.tell())
                 due = _BUFFER_BYTES

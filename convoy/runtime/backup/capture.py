@@ -18,7 +18,8 @@ head, so they are read between two readings of it that agree.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from typing import Final
 
@@ -140,6 +141,19 @@ async def sweep_table(store: Store) -> AsyncGenerator[Capture | Row, None]:
     finally:
         if copy:
             copy.close()
+
+
+@asynccontextmanager
+async def capturing(store: Store, partition: str) -> AsyncIterator[Capture | None]:
+    """One key by itself, if it is stored."""
+    with closing(Capture(partition)) as copy:
+        is_stored = False
+        async for row in table.rows_of(store.scan, partition):
+            copy.add(row)
+            is_stored = True
+        if is_stored:
+            await copy.catch_up(store)
+        yield copy if is_stored else None
 
 
 def _loss(lost: set[Link]) -> str | None:

@@ -31,6 +31,8 @@ class Saved(Report):
     """Their rows are in the file as they were found."""
     missed: list[Flaw] = []
     """They are not in the file."""
+    outdated: list[Flaw] = []
+    """They are in the file as they were before a send that another key's copy may have."""
 
 
 class Unmatched(Report):

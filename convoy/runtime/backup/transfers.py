@@ -5,8 +5,9 @@ Both ends record a send, and a bounce is a send too. Most are in both copies. Of
     Only the sender has it     It was in flight, or the receiver was copied first. It is sent again.
                                But not if its bounce has come, since the receiver might now accept
                                what the sender has already taken back.
-    Only the receiver has it   The sender was copied first. A replay makes it again under the same
-                               id, unless the sender's rule then decides otherwise. So it is named.
+    Only the receiver has it   The backup named the sender as outdated, missed or damaged; see
+                               `cut`. A replay makes it again under the same id, unless the sender's
+                               rule then decides otherwise. So it is named.
 """
 
 import asyncio
