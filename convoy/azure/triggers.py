@@ -5,7 +5,9 @@ under a lock. Returning completes a message, and raising gives it back.
 """
 
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +18,11 @@ from convoy.azure.receiving import receive
 from convoy.core.errors import Misconfigured
 from convoy.core.intake.feeds import Feed
 from convoy.core.intake.ledger import LEDGER_QUEUE
+from convoy.core.storage.messages import FORMAT
+from convoy.ports import current_backend
 from convoy.runtime.deadline import Allowance
 from convoy.runtime.patience import sit_out
+from convoy.runtime.sources.takeover import First, Memos
 
 if TYPE_CHECKING:
     from convoy.app import Convoy
@@ -47,6 +52,8 @@ def add_triggers(app: func.Blueprint, convoy: "Convoy", allowance: Allowance) ->
         )
 
     def add_forwarder(function: str, source: str, feed: Feed) -> None:
+        memos = Memos(feed.path, convoy.queues[1])
+
         @app.function_name(function)
         @reads(feed)
         async def forwarder(message: func.ServiceBusMessage) -> None:
@@ -56,6 +63,7 @@ def add_triggers(app: func.Blueprint, convoy: "Convoy", allowance: Allowance) ->
                     await convoy.engine().take(source, await receive(message))
                 except Misconfigured as error:
                     if source != LEDGER_QUEUE:  # whose delivery limit is ample
+                        await _send_memo(convoy, memos, message.sequence_number or 0)
                         await sit_out(error)
                     raise
 
@@ -81,3 +89,15 @@ def add_triggers(app: func.Blueprint, convoy: "Convoy", allowance: Allowance) ->
         """The safety net. Scheduled messages do the timely work, so this can run rarely."""
         async with watched_invocation("monitor_batch", allowance):
             await convoy.engine().monitor()
+
+
+async def _send_memo(convoy: "Convoy", memos: Memos, number: int) -> None:
+    """A wrong setting may leave the app without an engine, and this needs only the bus."""
+    from convoy.azure.bus import AzureBus  # which loads the SDK
+
+    if backend := current_backend.get():
+        await memos.send(backend.bus, First(FORMAT, number, backend.clock()))
+    else:
+        with suppress(Misconfigured):
+            async with AzureBus(os.environ, connection=convoy.connection) as bus:
+                await memos.send(bus, First(FORMAT, number, time.time()))

@@ -32,7 +32,7 @@ from convoy.runtime.prefix import with_prefix
 from convoy.runtime.repository import Repository
 from convoy.runtime.routing import Router
 from convoy.runtime.side_by_side import all_of
-from convoy.runtime.sources.takeover import Takeover
+from convoy.runtime.sources.takeover import Takeover, is_memo, store_memo
 from convoy.runtime.sources.whole_queue import WholeQueue
 from convoy.runtime.unreadables import Unreadables
 
@@ -82,8 +82,11 @@ class Engine:
         self.client = Client(self.ledger, self.forwarder, self.repository, backend.clock)
         self.outside = outside.bus
         """The bus on which others' queues have their names, with no prefix."""
+        memo_queue = prefix + self.queues[notices.workflow]
         self.takeovers = {
-            name: Takeover(outside, it.feed.path) for name, it in sources.items() if it.feed
+            name: Takeover(outside, it.feed.path, memo_queue)
+            for name, it in sources.items()
+            if it.feed
         }
         self._whole = {
             name: WholeQueue(it.feed.path, outside, partial(self._forward_peeked, it))
@@ -145,6 +148,11 @@ class Engine:
         await patiently(partial(self.router.send, requests, wait=True))
 
     async def bundle_in(self, queue: str, delivery: Delivery) -> Bundle | None:
+        """None for a message that is for no key, which is then dealt with."""
+        if is_memo(delivery):
+            await patiently(partial(store_memo, self.backend.store, delivery))
+            return None
+
         async def decode() -> Bundle:
             return _bundle_for(queue, delivery)
 

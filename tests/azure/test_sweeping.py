@@ -2,14 +2,17 @@
 
 import asyncio
 import json
+import os
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
+import pytest
 from azure.servicebus.aio import ServiceBusClient
 from azure.servicebus.amqp import AmqpAnnotatedMessage
 
-from convoy import Convoy
+from convoy import Convoy, errors
 from convoy.azure.bus import AzureBus
 from convoy.core.keys import Key
 from convoy.local.database import Database
@@ -19,6 +22,7 @@ from convoy.local.http import LocalHttp
 from convoy.local.loader import load_app
 from convoy.local.store import LocalStore
 from convoy.ports import Backend, QueueOptions
+from convoy.runtime import patience
 from tests.support import amqp_front
 
 
@@ -57,3 +61,19 @@ async def test_text_values_are_read_from_the_ledger_and_from_a_subscription():
                 head = (await admin.load(key)).head
                 assert (head.hold, bool(head.latest_applied)) == (None, True)
             assert not any([any(await front.bus.depth(queue)) for queue in front.bus.deaths])
+
+
+async def test_an_app_with_no_table_setting_leaves_a_memo_of_its_first_message(monkeypatch):
+    convoy = Convoy()
+    convoy.handler("erp", queue="postings")(lambda body, context: None)
+    app = load_app(Path(__file__).parents[2], convoy)
+    [source] = [it for it in app.functions if it.name == "erp_source"]
+    monkeypatch.setattr(patience, "PATIENCE_SECONDS", 0)
+
+    async with asyncio.timeout(30), amqp_front.namespace(queues_of(app)) as front:
+        monkeypatch.setattr(os, "environ", {"ServiceBusConnection": front.connection_string})
+        for _ in range(2):
+            with pytest.raises(errors.Misconfigured, match="TablesConnection"):
+                await source.call(message=SimpleNamespace(sequence_number=7))
+        [memo] = await front.bus.take("erp", 2)
+    assert json.loads(memo.body)["number"] == 7

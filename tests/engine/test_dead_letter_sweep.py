@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from convoy import Convoy
+from convoy import Convoy, errors
 from convoy.local.bus import LocalBus
 from convoy.local.database import Database
 from convoy.local.embedded import DATABASE_FILE
@@ -360,6 +360,29 @@ def test_a_backlog_that_dies_in_an_outage_from_the_first_start_is_recovered(tmp_
         app.advance(minutes=120)
         release(app)
         assert (sorted(erp.posted), app.run(app.admin.load(app.key("OLD")))) == ([1, 2], None)
+
+
+@pytest.mark.parametrize("trouble", ["an outage", "a wrong setting"])
+@pytest.mark.parametrize("behind", [[], [posting(3)]], ids=["alone", "with one that lives"])
+def test_so_is_one_whose_instance_never_reached_the_table(tmp_path, monkeypatch, trouble, behind):
+    def refuse(*arguments):
+        raise errors.Misconfigured("Set TablesConnection")
+
+    erp = Erp()
+    taken_over(tmp_path, [posting(1), *behind, posting(2, "B")])
+    with late_to_sweep(erp, tmp_path, store=200) as app:
+        if trouble == "a wrong setting":
+            monkeypatch.setattr(Convoy, "engine", refuse)
+        app.run(asyncio.sleep(100 * 60))
+        assert app.embedded.broker.deaths == {"postings": 2}
+        monkeypatch.undo()
+        app.faults.clear()
+        app.restart()
+        app.advance(minutes=5)
+        release(app)
+        release(app, "B")
+        assert sorted(erp.posted) == [1, 2, 3][: 2 + len(behind)]
+        assert (app.run(app.admin.load(app.key("OLD"))), app.unreadables()) == (None, [])
 
 
 def test_a_session_that_the_former_reader_never_took_does_not_revive_its_failures(tmp_path):

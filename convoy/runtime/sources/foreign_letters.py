@@ -50,8 +50,8 @@ class Progress(Struct):
     """The sequence number from which each sweep looks."""
     round: int = 0
     """Where the next page before that starts."""
-    first: int | None = None
-    """The lowest number that the app had been given when the old ones were last checked."""
+    first: First | None = None
+    """As it was when the old ones were last checked."""
     run: int = 0
     """How far down the run below `first` (see `takeover`) the check has got; 0 once it is done."""
 
@@ -129,7 +129,7 @@ class ForeignLetters:
             await self._save(now)
 
     async def _recover_backlog(self, recover: _Recover, first: First) -> None:
-        """Recover those wrongly noted as old. It checks again whenever `first` has fallen."""
+        """Recover those wrongly noted as old. It checks again whenever `first` has changed."""
 
         async def go_over(letters: Sequence[Peeked]) -> None:
             doubtful = [it for it in letters if first.may_be_convoys(it, self._progress.since)]
@@ -139,12 +139,12 @@ class ForeignLetters:
                 await self._save(fewer, _note(letter, _RECOVERED))
 
         was = self._progress
-        if was.first is None or first.number < was.first:
-            start, stop = first.number, was.first or was.last_old + 1
-            while page := await self._page(start, stop):
+        if first != was.first:
+            start = first.number
+            while page := await self._page(start, was.last_old + 1):
                 await go_over(page)
                 start = page[-1].sequence_number + 1
-            await self._save(replace(self._progress, first=first.number, run=first.number))
+            await self._save(replace(self._progress, first=first, run=first.number))
         while stop := self._progress.run:
             below: dict[int, Peeked] = {}
             while page := await self._page(max(below, default=stop - _PAGE - 1) + 1, stop):

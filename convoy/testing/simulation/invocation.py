@@ -6,6 +6,8 @@ from functools import cached_property
 
 from convoy.core.storage.messages import AnyRequest, decode_bundle
 from convoy.local.sessions import Delivery
+from convoy.ports import Message
+from convoy.runtime.sources.takeover import is_memo
 
 
 @dataclass(eq=False)
@@ -27,7 +29,12 @@ class Invocation:
 
     @cached_property
     def _requests(self) -> list[AnyRequest]:
-        return decode_bundle(self.delivery.message.body).requests
+        return requests_in(self.delivery.message)
+
+
+def requests_in(message: Message) -> list[AnyRequest]:
+    """For any message of a workflow's queue."""
+    return [] if is_memo(message) else decode_bundle(message.body).requests
 
 
 invocation: ContextVar[Invocation | None] = ContextVar("invocation", default=None)

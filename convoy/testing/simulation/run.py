@@ -133,7 +133,9 @@ class Run:
             expect(False, ONCE, "an old dead letter was recovered")
 
         backend = self.world.backend
-        await ForeignLetters(backend, path).sweep(recover, Takeover(backend, path))
+        await ForeignLetters(backend, path).sweep(
+            recover, Takeover(backend, path, self.world.app.convoy.queues[1])
+        )
 
     async def _produce(self, messages: list[Message]) -> None:
         self.ledger.sendings.update(map(label_of, messages))

@@ -13,13 +13,13 @@ from convoy.core.execution.effects import Unwind
 from convoy.core.execution.environment import Effect
 from convoy.core.intake.ledger import LEDGER_QUEUE
 from convoy.core.keys import Key
-from convoy.core.storage.messages import Pack, Wake, decode_bundle
+from convoy.core.storage.messages import Pack, Wake
 from convoy.local.bus import LocalBus
 from convoy.local.sessions import Delivery
 from convoy.local.virtual_time import EPOCH
 from convoy.ports import DEAD, Clock, Message, QueueOptions, Scan
 from convoy.testing.faults import Call, Faults, Work
-from convoy.testing.simulation.invocation import Invocation, invocation, timed_out
+from convoy.testing.simulation.invocation import Invocation, invocation, requests_in, timed_out
 from convoy.testing.simulation.producer import Ledger, label_of, opened
 from convoy.testing.simulation.witness import Witness
 
@@ -218,7 +218,7 @@ class Storm(Faults):
             Fault.LOST_WAKE_UP in self.rates
             and queue != self.ledger_queue
             and self.broker.queues.get(queue, _PLAIN).sessions
-            and all(isinstance(it, Wake) for it in decode_bundle(message.body).requests)
+            and {*map(type, requests_in(message))} == {Wake}
             and self.happens(Fault.LOST_WAKE_UP)
         )
 
@@ -271,7 +271,7 @@ class Storm(Faults):
         path = delivery.lock.queue.path
         if path in (self.ledger_queue, self._feed) or path.endswith(DEAD):
             return []
-        return [it for it in decode_bundle(delivery.message.body).requests if isinstance(it, Pack)]
+        return [it for it in requests_in(delivery.message) if isinstance(it, Pack)]
 
     def _carried(self, delivery: Delivery) -> list[tuple[Key, str]]:
         if packs := self._packs(delivery):
@@ -299,6 +299,6 @@ def _carried_by(pack: Pack) -> list[tuple[Key, str]]:
 
 def _copy_for(time: float, message: Message) -> Message:
     """A wake-up must do no harm whenever it comes, but a pack that is put off keeps its time."""
-    if message.due and Pack in map(type, decode_bundle(message.body).requests):
+    if message.due and Pack in map(type, requests_in(message)):
         time = max(time, message.due)
     return message._replace(due=time)
