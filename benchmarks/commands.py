@@ -37,6 +37,11 @@ class Server(NamedTuple):
     def api(self) -> str:
         return self.console.partition("console#")[0] + "convoy/"
 
+    def cpu(self) -> float:
+        """The seconds that it has used so far, as Linux counts them."""
+        user, system = Path(f"/proc/{self.process}/stat").read_text().split(")")[-1].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
     @property
     def headers(self) -> dict[str, str]:
         return {"x-functions-key": self.console.partition("#token=")[2]}
@@ -60,6 +65,10 @@ class Terminal:
         """The last command's standard output."""
         return self.folder / "printed"
 
+    @property
+    def _environment(self) -> dict[str, str]:
+        return {**os.environ, "PYTHONPATH": str(ROOT), **(LANES if self.lanes else {})}
+
     def python(self, *arguments: str | Path, expect: int = 0) -> Timing:
         figures = self.folder / "timing"
         command = [sys.executable, "-I", _STOPWATCH, figures, sys.executable, *arguments]
@@ -67,7 +76,7 @@ class Terminal:
             done = subprocess.run(
                 command,
                 cwd=self.app,
-                env={**os.environ, "PYTHONPATH": str(ROOT), **(LANES if self.lanes else {})},
+                env=self._environment,
                 stdout=output,
                 stderr=subprocess.PIPE,
                 check=True,
@@ -95,7 +104,7 @@ class Terminal:
     async def serving(self) -> AsyncIterator[Server]:
         command = ("-m", "convoy", "serve", "--port", "0", "--data", self.data)
         server = await asyncio.create_subprocess_exec(
-            sys.executable, *command, cwd=self.app, stdout=asyncio.subprocess.PIPE
+            sys.executable, *command, cwd=self.app, env=self._environment, stdout=subprocess.PIPE
         )
         try:
             assert server.stdout

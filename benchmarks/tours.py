@@ -1,25 +1,54 @@
 """What the tours of the features share: a folder to operate on, and a small and a large run."""
 
-from collections.abc import Callable
-from typing import Final
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Final, NamedTuple
 
 from benchmarks.bench import Bench
 from benchmarks.commands import Terminal, Timing
-from benchmarks.report import figure
+from benchmarks.report import Findings, Table, at_most, figure
 from benchmarks.workloads import WrongResult, hot
 
 CUSTOMER: Final = "acme"
-Timings = dict[str, float]
+_LEAST_CPU: Final = 0.02
+"""Seconds. A smaller figure is mostly noise, and would make any growth look steep."""
 
 
-def small_and_large(
-    bench: Bench, tour: Callable[[int], Timings]
-) -> tuple[list[str], list[list[str]]]:
-    """A table's header and rows, in ms."""
-    few = bench.count(200, least=20)  # or a device has no command to overrule
+class Cost(NamedTuple):
+    seconds: float
+    cpu: float
+
+
+class Costs(dict[str, Cost | Timing]):
+    @contextmanager
+    def of(self, name: str, cpu: Callable[[], float] = time.process_time) -> Iterator[None]:
+        started, spent = time.perf_counter(), cpu()
+        yield
+        self[name] = Cost(time.perf_counter() - started, cpu() - spent)
+
+
+def small_and_large(bench: Bench, what: str, tour: Callable[[int], Costs]) -> Findings:
+    """A table with the dearest first, and whether anything grows faster than its input."""
+    few = bench.count(130, least=20)  # or a device has no command to overrule
     small, large = tour(few), tour(10 * few)
-    rows = [[name, figure(1000 * small[name]), figure(1000 * large[name])] for name in small]
-    return ["What", f"N = {few:,}", f"N = {10 * few:,}"], rows
+    growth = {name: large[name].cpu / max(small[name].cpu, _LEAST_CPU) for name in small}
+    rows = [
+        [
+            name,
+            *(
+                figure(1000 * it)
+                for run in (small, large)
+                for it in (run[name].seconds, run[name].cpu)
+            ),
+            f"{growth[name]:.1f}",
+        ]
+        for name in sorted(small, key=lambda name: -large[name].cpu)
+    ]
+    header = ["What", f"N = {few:,}", "CPU", f"N = {10 * few:,}", "CPU", "Growth of CPU"]
+    yield Table(f"{what}. Measured: ms by the wall clock, and of CPU.", header, rows, once=True)
+    steepest = max(growth, key=growth.__getitem__)
+    yield at_most(f"{what}, steepest growth ({steepest})", growth[steepest], 15, "x")
 
 
 def fill(shell: Terminal, count: int) -> Timing:
