@@ -30,7 +30,7 @@ from convoy.ports import Clock
 from convoy.runtime import telemetry
 from convoy.runtime.forwarder import Forwarder
 from convoy.runtime.patience import patiently
-from convoy.runtime.repository import Repository
+from convoy.runtime.repository import Loaded, Repository
 
 WAIT_SECONDS: Final = 5
 
@@ -49,6 +49,8 @@ class _Line:
     unsent: list[Transaction] = field(default_factory=list)
     sent: int = 0
     callers: int = 0
+    seen: Loaded | None = None
+    """The key as last read. They go on to wait together, and need not each read its pages."""
 
 
 class Client:
@@ -76,13 +78,13 @@ class Client:
         with telemetry.span("submit", None, submit.key) as trace:
             try:
                 async with asyncio.timeout(max(wait, _SEND_SECONDS)):
-                    await self._send(submit, trace)
+                    line = await self._send(submit, trace)
             except (TimeoutError, Interrupted):
                 raise Unavailable(
                     "the send was not confirmed in time, and the transaction may still apply;"
                     " submit it again under the same id"
                 ) from None
-            return await self._outcome(submit, until)
+            return await self._outcome(submit, line, until)
 
     async def get(self, workflow: str, id: str, customer: str | None = None) -> Any:
         found = self.workflow(workflow)
@@ -112,7 +114,7 @@ class Client:
             raise Malformed(f"workflow {show(name)} is not one of {', '.join(known)}")
         return known[name]
 
-    async def _send(self, submit: Submit, trace: str | None) -> None:
+    async def _send(self, submit: Submit, trace: str | None) -> _Line:
         """If a send fails, its transactions stay at the front, so that no later one passes them."""
         line = self._lines.setdefault(submit.key, _Line())
         place = line.sent + len(line.unsent)
@@ -129,8 +131,9 @@ class Client:
             line.callers -= 1
             if not line.callers:
                 del self._lines[submit.key]
+        return line
 
-    async def _outcome(self, submit: Submit, until: float) -> Outcome:
+    async def _outcome(self, submit: Submit, line: _Line, until: float) -> Outcome:
         """It is durable by now, so trouble with the table only leaves it pending."""
         name, time = submit.key.workflow, asyncio.get_running_loop().time
         sent_at, delay = time(), self._first_delay[name]
@@ -141,7 +144,7 @@ class Client:
                     is_last = time() + delay >= until
                     await asyncio.sleep(min(delay, until - time()))
                     with suppress(Interrupted, Damaged):
-                        outcome = await self._look(submit)
+                        outcome = await self._look(submit, line)
                     if is_first and not is_last:
                         self._learn(name, in_time=outcome != PENDING)
                     if outcome.status != "pending" or is_last:
@@ -149,8 +152,8 @@ class Client:
                     is_first, delay = False, min((time() - sent_at) / 2, _LONGEST_GAP)
         return outcome
 
-    async def _look(self, submit: Submit) -> Outcome:
-        loaded = await self._repository.load(submit.key)
+    async def _look(self, submit: Submit, line: _Line) -> Outcome:
+        line.seen = loaded = await self._repository.load(submit.key, line.seen)
         workflow = self._workflows[submit.key.workflow]
         return await outcome_of(submit, loaded.state, workflow) if loaded else PENDING
 

@@ -285,3 +285,19 @@ def test_an_outcome_costs_little_more_than_one_read(app, convoy, monkeypatch):
         app.submit(change(f"t{n}", 1))
     assert 100 <= reads.count("head") < 140
     assert app.now - started < timedelta(seconds=100 * 0.05)
+
+
+def test_submits_that_wait_together_read_each_page_of_their_key_once(app, convoy, monkeypatch):
+    store, reads = app.engine.backend.store, []
+
+    async def read(partition, name, read=store.read):
+        reads.append(name)
+        return await read(partition, name)
+
+    async def all_at_once():
+        return await asyncio.gather(*(convoy.submit(change(f"t{n}", 1)) for n in range(600)))
+
+    monkeypatch.setattr(store, "read", read)
+    assert app.run(all_at_once()) == [applied(str(n)) for n in range(1, 601)]
+    pages = [name for name in reads if name[1:].isdigit()]
+    assert 0 < len(pages) == len({*pages})
