@@ -23,8 +23,9 @@ class Route:
         """The route's parameters, if the request is for it."""
         if self._methods and method not in self._methods:
             return None
-        # ASP.NET decodes all of a path but its escaped slashes.
-        match = self._pattern.fullmatch(unquote(re.sub("%(2[fF])", r"%25\1", path)))
+        if "%" in path:  # ASP.NET decodes all of a path but its escaped slashes
+            path = unquote(re.sub("%(2[fF])", r"%25\1", path))
+        match = self._pattern.fullmatch(path)
         return {name: text for name, text in match.groupdict().items() if text} if match else None
 
     def _segment(self, text: str) -> str:
