@@ -1,5 +1,6 @@
 """Work for `features_app`, which each interface is given alike and must end alike."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, chdir, contextmanager
@@ -11,6 +12,7 @@ from benchmarks.sides import ROOT
 from benchmarks.tours import CUSTOMER, expect
 from convoy.local.embedded import Embedded, open_embedded
 from convoy.local.loader import load_app
+from convoy.ports import Message
 from convoy.runtime.listing import Wanted
 
 Lines = list[dict[str, Any]]
@@ -26,6 +28,14 @@ class Job(NamedTuple):
 
     def key_of(self, line: dict[str, Any]) -> str:
         return str(line["tally" if self.workflow == "tallies" else self.workflow])
+
+    def messages(self, embedded: Embedded) -> tuple[str, list[Message]]:
+        """The queue or topic that its handler reads, and what somebody else would send there."""
+        feed = embedded.app.convoy.feeds[self.workflow]
+        return feed.entity, [
+            Message(json.dumps(it).encode(), it["id"], self.key_of(it) if feed.sessions else None)
+            for it in self.lines
+        ]
 
     async def check(self, embedded: Embedded) -> None:
         """That all has applied, in a store that had nothing else."""
@@ -74,8 +84,9 @@ def from_the_ledger(count: int) -> Iterator[Job]:
 
 
 def trouble(count: int) -> Lines:
-    """N each of held keys, rejections on one key, delayed sends and late versions."""
+    """N held keys, and N each of parked items, rejections, delayed sends and late versions."""
     return [
+        *lines("tally", count, "parking", op="item"),
         *lines("plain", count, amount="some", customerId=CUSTOMER),
         *lines("tally", count, "rejecting", op="add", amount=-1),
         *lines("tally", count, "sending", op="send", to="K-{}", hours=1),
@@ -94,6 +105,11 @@ def app_folder() -> Iterator[Terminal]:
         shutil.copy(ROOT / "benchmarks" / "features_app.py", "function_app.py")
         shutil.copy(ROOT / "host.json", ".")
         yield replace(shell, app=shell.folder)
+
+
+async def enqueue(shell: Terminal, job: Job) -> None:
+    async with opened(shell) as embedded:
+        await embedded.broker.send(*job.messages(embedded))
 
 
 def opened(shell: Terminal) -> AbstractAsyncContextManager[Embedded]:

@@ -56,6 +56,11 @@ def by_commands(count: int) -> Costs:
             write_lines(Path("in.jsonl"), job.lines)
             convoy("run in.jsonl", job.name)
             asyncio.run(check(job))
+    for job in jobs.from_queues(count):
+        with jobs.app_folder() as shell:
+            asyncio.run(jobs.enqueue(shell, job))
+            convoy("run", job.name)
+            asyncio.run(check(job))
     adding = jobs.Job("Files", "tallies", jobs.lines("tally", count, op="add"))
     for file in ("in.csv", "in.csv --source shop", "in.jsonl --source shop"):
         with jobs.app_folder() as shell:
@@ -68,7 +73,7 @@ def by_commands(count: int) -> Costs:
         write_lines(Path("in.jsonl"), [jobs.WILD])
         convoy("run in.jsonl", "`run`: one window")
         write_lines(Path("in.jsonl"), [*jobs.trouble(count), *jobs.lines("nobody", count)])
-        convoy("run in.jsonl --source shop", "`run`: 5 N in trouble", code=1)
+        convoy("run in.jsonl --source shop", "`run`: 6 N in trouble", code=1)
         for text in ("keys plain", "keys plain --search k- --summaries", "sends", "unreadables"):
             convoy(f"{text} --json", lines=count)
         for text in ("search K-1", "search t7", "work", "causes", "causes --todos", "status"):
@@ -82,6 +87,7 @@ def by_commands(count: int) -> Costs:
         convoy("bulk replace plain amount=1 --yes")
         convoy("bulk correct tallies amount=-2 --yes", code=1)  # rejected again
         convoy("bulk dismiss tallies --yes")
+        convoy("bulk move tallies --from items --to aside --yes")
         convoy("todos plain --json", lines=0)
         convoy("todos tallies --json", lines=0)
         convoy("pause laned")
@@ -152,11 +158,10 @@ def by_harness(count: int) -> Costs:
                 app.run(job.check(app.embedded))
         for job in jobs.from_queues(count):
             with Harness() as app:
-                feed = app.embedded.app.convoy.feeds[job.workflow]
+                entity, messages = job.messages(app.embedded)
                 with costs.of(job.name):
-                    for line in job.lines:
-                        session = job.key_of(line) if feed.sessions else None
-                        app.send_to(feed.path.partition("/")[0], line, session=session)
+                    for each in messages:
+                        app.send_to(entity, each.body, session=each.session)
                 app.run(job.check(app.embedded))
         with Harness() as app:
             with costs.of("`post`: N keys"):
@@ -172,7 +177,7 @@ def by_harness(count: int) -> Costs:
         with Harness() as app:
             app.send(jobs.WILD)
             app.advance(seconds=jobs.HORIZON)
-            with costs.of("`post`: 5 N in trouble"):
+            with costs.of("`post`: 6 N in trouble"):
                 for message in [*in_messages(jobs.trouble(count)), *jobs.lines("nobody", count)]:
                     app.post("shop", message)
             with costs.of("`read_again`"):

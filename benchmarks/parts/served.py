@@ -122,7 +122,7 @@ def by_the_api(count: int) -> Costs:
     async def tour(shell: Terminal) -> None:
         async def timed(path: str, items: int | None = None, **body: Any) -> None:
             found: list[Any] = []
-            with costs.of(f"`{path}` {body.get('action', '')}", server.cpu):
+            with costs.of(f"`{path}` {body.get('action', '')}".strip(), server.cpu):
                 page = await _call(api, path, **body)
                 while found.extend(page.get("items", ())) or (cursor := page.get("cursor")):
                     if body:
@@ -141,7 +141,7 @@ def by_the_api(count: int) -> Costs:
 
         async with _served(shell) as (server, api), jobs.opened(shell) as embedded:
             await post("one window", [jobs.WILD])
-            await post("4 N in trouble, 500 to a post", in_messages(jobs.trouble(count)))
+            await post("5 N in trouble, 500 to a post", in_messages(jobs.trouble(count)))
             await post("N unreadable posts", jobs.lines("nobody", count))
             for path in _LISTS_OF_N:
                 await timed(path, count)
@@ -156,9 +156,12 @@ def by_the_api(count: int) -> Costs:
                 ("replace", "plain", {"fields": {"amount": 1}}),
                 ("correct", "tallies", {"fields": {"amount": -2}}),
                 ("dismiss", "tallies", {}),
+                ("move", "tallies", {"source": "items", "destination": "aside"}),
             ):
                 await timed("bulk", count, action=action, workflow=workflow, run=action, **more)
             await timed("todos?workflow=tallies", 0)
+            await post("N more held keys", in_messages(jobs.lines("laned", count, amount="some")))
+            await timed("bulk", count, action="skip", workflow="laned", run="skip", wait=True)
             await timed("customer/erase", count, workflow="plain", customer=CUSTOMER, run="erase")
             await timed("pause", workflow="laned")
             await timed("resume", workflow="laned")
