@@ -5,6 +5,7 @@ a fingerprint of the timing, and when that differs, it goes through all the work
 does so again an hour later, as an old instance may have taken some of the first requests.
 """
 
+from functools import partial
 from math import inf
 from typing import Final
 
@@ -20,6 +21,7 @@ from convoy.core.storage.messages import FORMAT, Sweep, stamped_reader
 from convoy.core.storage.pages import HEAD
 from convoy.core.storage.records import Head
 from convoy.ports import Backend, Row, Write
+from convoy.runtime.patience import patiently
 from convoy.runtime.routing import Router
 from convoy.runtime.unopened import WILL_NOT_OPEN
 
@@ -69,7 +71,8 @@ class Retiming:
             await self._router.send([Sweep(format=FORMAT, key=head.key) for head in heads])
             if progress.cursor is None:
                 del progress.passes[0]
-            await store.commit(PARTITION, [Write(name, encode(progress))])
+            # Waited out here, or each try would send the page again.
+            await patiently(partial(store.commit, PARTITION, [Write(name, encode(progress))]))
             if clock() >= began + seconds:
                 break
         self.due = min(progress.passes, default=inf)

@@ -100,6 +100,7 @@ def test_a_dead_wake_up_is_sent_again(start, monkeypatch):
 
 
 def test_a_store_that_is_out_for_half_an_hour_dead_letters_nothing(app, monkeypatch):
+    app.advance(hours=2)  # the batch looks at every key after a deployment
     app.send(create(order="earlier"))
     store, calls = app.embedded.backend.store, []
     commit, back_at = store.commit, app.now.timestamp() + 30 * 60

@@ -69,6 +69,14 @@ def in_a_partial(count):
     return lapsing(partial(lambda days, *_: timedelta(days), count))
 
 
+def beside_a_proxy(count):
+    class Unbound:
+        def __getattribute__(self, name):
+            raise RuntimeError("it is not bound")
+
+    return lapsing(partial(lambda proxy, days, *_: timedelta(days), Unbound(), count))
+
+
 def in_the_entity(count):
     class Dated(Entity):
         @property
@@ -79,7 +87,16 @@ def in_the_entity(count):
 
 
 @pytest.mark.parametrize(
-    "given", [days, in_a_literal, in_another_module, in_an_object, in_a_partial, in_the_entity]
+    "given",
+    [
+        days,
+        in_a_literal,
+        in_another_module,
+        in_an_object,
+        in_a_partial,
+        beside_a_proxy,
+        in_the_entity,
+    ],
 )
 def test_a_shorter_time_out_reaches_an_idle_entity(start, given):
     app = start(given(30))

@@ -8,6 +8,7 @@ needlessly, as with a new Python, which costs one sweep.
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum
@@ -40,11 +41,12 @@ class _Reach:
     def values(self) -> Iterator[object]:
         pending, seen = [*self._roots()], {}
         while pending:
-            if isinstance(it := pending.pop(), _VALUES):
+            if issubclass(type(it := pending.pop()), _VALUES):
                 yield it
             elif id(it) not in seen:
                 seen[id(it)] = it  # kept, so that its id is not used again
-                pending += self._parts(it)
+                with suppress(Exception):  # it may be anything, such as a proxy that is not bound
+                    pending += self._parts(it)
 
     def _roots(self) -> Iterator[object]:
         lifecycle = self._lifecycle
@@ -131,5 +133,5 @@ def _slots(it: object) -> list[object]:
 
 
 def _is_wrapper(it: object) -> bool:
-    """As `functools.cache` makes. Other objects may answer to any name, or raise."""
+    """As `functools.cache` makes. Other objects may answer to any name, without end."""
     return isinstance(it, staticmethod | classmethod) or type(it).__module__ == "functools"
