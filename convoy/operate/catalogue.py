@@ -10,7 +10,7 @@ from convoy.operate.results import LifecycleView, OperatorOp, StateView, Workflo
 def describe(workflow: Workflow) -> WorkflowView:
     return WorkflowView(
         workflow.name,
-        workflow.id_field,
+        workflow.key,
         workflow.per_customer,
         workflow.version,
         [*map(_lifecycle, workflow.by_kind.values())],

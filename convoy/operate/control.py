@@ -54,9 +54,9 @@ class Control:
 
     async def send_test(self, workflow: str) -> Trace:
         """Send a test message through the ledger to a throwaway key. No rule runs for it."""
-        id_field = workflow_named(self._admin, workflow).id_field
+        key_field = workflow_named(self._admin, workflow).key
         key, now = Key(workflow, f"{_TEST}-{uuid4().hex[:12]}"), iso(self._admin.clock())
-        test = {"id": _TEST, "op": TEST_OP, "workflow": workflow, id_field: key.id, "sentAt": now}
+        test = {"id": _TEST, "op": TEST_OP, "workflow": workflow, key_field: key.id, "sentAt": now}
         await self._admin.send_to_ledger(Message(jsontext.write(test), key.id, _TEST))
         return Trace(KeyName.of(key), False, [])
 

@@ -46,7 +46,7 @@ class Loading:
         self._source = source
         self._file = file
         self._stem = digest(jsontext.write([source.name, 0, batch]), 10) if batch else self.name
-        self._key_fields = [it.id_field for it in admin.workflows.values()]
+        self._key_fields = [it.key for it in admin.workflows.values()]
         self._earlier: dict[int, list[Kept]] = defaultdict(list)
         self._is_batch = batch is not None
         self._elsewhere: dict[bytes, str] = {}

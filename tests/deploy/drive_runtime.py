@@ -176,7 +176,7 @@ async def invoke_triggers(functions, order, requests):
 
     # A transaction that no workflow knows goes the same way through all of them.
     for name, workflow in convoy.workflows.items():
-        await host.send(name, {"id": "odd", workflow.id_field: "held", "op": "unheardOf"})
+        await host.send(name, {"id": "odd", workflow.key: "held", "op": "unheardOf"})
         await host.deliver_as_dead_letter("ledger")
         await host.deliver_as_dead_letter(name)
         await host.deliver(name)

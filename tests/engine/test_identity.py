@@ -186,7 +186,7 @@ def test_such_a_field_is_free_to_be_declared_or_to_be_the_key(start):
         log.seen.append(str(op.sequence_number))
 
     script = Script()
-    script.workflow.id_field = "transactionId"
+    script.workflow.key = "transactionId"
     script.workflow.op(when="open")(count)
     app = start(script.workflow)
     app.send({"transactionId": "A", "op": "note"})

@@ -108,8 +108,10 @@ def lifecycle():
         (lambda: State(polling=5), "must be a Backoff"),
         (lambda: rules.time_out(60, "late"), "is a timedelta"),
         (lambda: rules.raise_todo("a", "b", role=5), "role must be text"),
-        (lambda: Workflow("orders", "id", lifecycle()), "id_field cannot be 'id'"),
-        (lambda: Workflow("orders", "Correlation_ID", lifecycle()), "id_field cannot be"),
+        (lambda: Workflow("orders", "id", lifecycle()), "key cannot be 'id'"),
+        (lambda: Workflow("orders", "Correlation_ID", lifecycle()), "key cannot be"),
+        (lambda: Workflow("orders", lifecycles=lifecycle()), "key cannot be ''"),
+        (lambda: Workflow("orders", "a", lifecycle(), id_field="b"), "give only one"),
         (lambda: Workflow("orders", "orderId", lifecycle(), role=["a"]), "role must be text"),
         (lambda: Workflow("orders", "orderId", lifecycle(), on_reject="Hold"), "on_reject"),
         (lambda: Workflow("orders", "orderId", lifecycle(), todo_after=900), "todo_after"),
@@ -236,3 +238,11 @@ def test_a_state_that_cannot_be_reached_is_poison_at_once(start, state, why):
     app.send(tx("1", "go", state=state))
     assert (app.hold("A").kind, app.hold("A").reason.endswith(why)) == ("poison", True)
     assert [todo.type for todo in app.todos("A")] == ["poison"]
+
+
+@pytest.mark.parametrize("name", ["key", "id_field"])
+def test_the_key_field_goes_by_its_present_name_and_by_the_first_releases(start, name):
+    workflow = Workflow("boxes", lifecycles=lifecycle(), **{name: "boxId"})
+    app = start(workflow)
+    app.send({"id": "1", "boxId": "A", "op": "unknown"})
+    assert app.export("A")["boxId"] == "A"

@@ -38,16 +38,14 @@ class Handler(Workflow[Any]):
     key_path: str | None = None
     id_path: str | None = None
 
-    def __init__(
-        self, name: str, id_field: str, function: Callable[..., Any], **options: Any
-    ) -> None:
+    def __init__(self, name: str, key: str, function: Callable[..., Any], **options: Any) -> None:
         if unknown := options.keys() - HandlerOptions.__optional_keys__:
             raise Misconfigured(f"A handler has no option {min(unknown)!r}")
         self.concurrency = options.pop("concurrency", None)
         ignore_case = options.pop("ignore_case", False)
         if type(ignore_case) is not bool:
             raise Misconfigured(f"`ignore_case` of {name} must be True or False")
-        super().__init__(name, id_field, (), **options)
+        super().__init__(name, key, (), **options)
         self.ignores_case = ignore_case
         parameters = [*inspect.signature(function).parameters]
         if len(parameters) != 2:
@@ -107,7 +105,7 @@ class Handler(Workflow[Any]):
             if not transaction.verbatim:
                 self.check_strays(transaction, Op)
                 # How it is addressed and numbered is no part of what it says.
-                stated = others(body, (*LEDGER_FIELDS, self.id_field))
+                stated = others(body, (*LEDGER_FIELDS, self.key))
                 if transaction.derived:  # as when an operator's correction leaves it out
                     body = {"id": transaction.id, **others(body, ("id",))}
                 elif transaction.origin:

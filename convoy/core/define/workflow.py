@@ -134,9 +134,9 @@ class Workflow(Generic[E_co]):
 
     name: str
     """Also the name of its queue."""
-    id_field: str
+    key: str = ""
     """The ledger field that holds the key's ID."""
-    lifecycles: Sequence[Lifecycle[E_co]] | list[object] | tuple[object, ...]
+    lifecycles: Sequence[Lifecycle[E_co]] | list[object] | tuple[object, ...] = ()
     """The first is that of the key's main entity, which ops receive."""
     per_customer: bool = True
     version: int = 1
@@ -162,6 +162,8 @@ class Workflow(Generic[E_co]):
     """Only a handler has one."""
     summary: Callable[["KeyView"], Awaitable[Mapping[str, Any]]] | None = None
     """`async (view: KeyView) -> dict`: what a key means, for its page and for lists."""
+    id_field: str = field(default="", kw_only=True)
+    """What 0.1.0 called `key`."""
     ops: dict[str, OpDefinition] = field(default_factory=dict, init=False)
     ignores_case: bool = field(default=False, init=False)
     """Whether its keys' IDs do, as they do by default where they are session IDs."""
@@ -174,6 +176,7 @@ class Workflow(Generic[E_co]):
                 f"{self.name!r} cannot name a workflow and its queue: use up to 40 lower-case"
                 " letters, digits and hyphens, and not 'ledger'"
             )
+        self.key, self.id_field = (self.key or self.id_field), (self.id_field or self.key)
         if problem := next(self._problems(), None):
             raise Misconfigured(f"The {problem}, in the workflow {self.name}")
         self.order: Order | None = None
@@ -212,8 +215,10 @@ class Workflow(Generic[E_co]):
         return [entries.entity(self.main.kind, id)] if self.lifecycles else []
 
     def _problems(self) -> Iterator[str]:
-        if not can_hold_key(self.id_field):
-            yield f"id_field cannot be {show(self.id_field)}; name a field such as orderId"
+        if not can_hold_key(self.key):
+            yield f"key cannot be {show(self.key)}; name a field such as orderId"
+        if self.key != self.id_field:
+            yield "id_field is another name for key, so give only one"
         if not is_text(self.role):
             yield f"role must be text, not {show(self.role)}"
         if type(self.version) is not int or self.version < 1:
@@ -356,7 +361,7 @@ class Workflow(Generic[E_co]):
         if transaction.strays:
             self.check_strays(transaction, kind)
         if own.extra:  # the ledger's own fields are not extra ones
-            unknown = others(given, (*LEDGER_FIELDS, self.id_field))
+            unknown = others(given, (*LEDGER_FIELDS, self.key))
             given = {name: it for name, it in given.items() if name in unknown or own.has(name)}
         return read(kind, given)
 

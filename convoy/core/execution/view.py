@@ -69,7 +69,7 @@ class KeyView:
         """The line that `convoy export` prints."""
         workflow = self._workflow
         names = {
-            workflow.id_field: self.key.id,
+            workflow.key: self.key.id,
             **({"customerId": self.key.customer or None} if workflow.per_customer else {}),
         }
         with suppress(Damaged):

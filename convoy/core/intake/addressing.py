@@ -24,7 +24,7 @@ def address(handler: Handler, message: Incoming) -> dict[str, Any]:
         if handler.key_path:
             raise
         body, flaw = _as_object(message.body), str(error)
-    transaction = {"workflow": handler.name, handler.id_field: _key(handler, message, body)}
+    transaction = {"workflow": handler.name, handler.key: _key(handler, message, body)}
     if handler.id_path and not flaw:
         transaction["id"] = value_at(body, handler.id_path)
         flaw = f"it has no {handler.id_path}" if transaction["id"] is None else None

@@ -56,10 +56,10 @@ class LedgerReader:
         self._by_name = {fold(workflow.name): workflow for workflow in workflows}
         self._handlers = {it.name: it for it in workflows if isinstance(it, Handler)}
         self._ranked = {it.name for it in workflows if it.order}
-        self._id_fields = list(dict.fromkeys(workflow.id_field for workflow in workflows))
+        self._key_fields = list(dict.fromkeys(workflow.key for workflow in workflows))
         self._names = (
             *("id", "op", "workflow", "customerId", "sequence", "endOfSequence"),
-            *self._id_fields,
+            *self._key_fields,
             *ASKS,
             ALIAS,
         )
@@ -88,7 +88,7 @@ class LedgerReader:
             workflow = self._workflow(outer, fields)
         except Malformed:
             return "envelope"
-        if workflow.id_field not in fields or (workflow.needs_op and "op" not in fields):
+        if workflow.key not in fields or (workflow.needs_op and "op" not in fields):
             return "envelope"
         if (definition := workflow.find_op(str(fields.get("op")))) is None:
             return "either"
@@ -187,7 +187,7 @@ class LedgerReader:
     def _fields_of(self, key: Key) -> dict[str, str]:
         workflow = self._by_name[fold(key.workflow)]
         customer = {"customerId": key.customer} if workflow.per_customer else {}
-        return {workflow.id_field: key.id, **customer}
+        return {workflow.key: key.id, **customer}
 
     def _key(self, item: Any, fields: dict[str, Any]) -> Key:
         if type(item) is not dict:
@@ -195,10 +195,10 @@ class LedgerReader:
         workflow = self._workflow(item, fields)
         has_customer = workflow.per_customer and "customerId" in fields
         customer = identifier_in(fields, "customerId") if has_customer else ""
-        if workflow.id_field not in fields:
-            raise _keyless(item, [workflow.id_field])
-        if (id := workflow.key_id(identifier_in(fields, workflow.id_field))) == NOTICES:
-            raise Malformed(f"{workflow.id_field} {id!r} is reserved for Convoy itself")
+        if workflow.key not in fields:
+            raise _keyless(item, [workflow.key])
+        if (id := workflow.key_id(identifier_in(fields, workflow.key))) == NOTICES:
+            raise Malformed(f"{workflow.key} {id!r} is reserved for Convoy itself")
         return Key(workflow.name, id, customer)
 
     def _workflow(self, item: dict[str, Any], fields: dict[str, Any]) -> Workflow:
@@ -208,16 +208,16 @@ class LedgerReader:
             known = ", ".join(workflow.name for workflow in self._workflows)
             raise Malformed(f"workflow {show(fields['workflow'])} is not one of {known}")
         for workflow in self._workflows:
-            if workflow.id_field in fields:
+            if workflow.key in fields:
                 return workflow
-        raise _keyless(item, self._id_fields)
+        raise _keyless(item, self._key_fields)
 
 
-def _keyless(item: dict[str, Any], id_fields: list[str]) -> Malformed:
+def _keyless(item: dict[str, Any], key_fields: list[str]) -> Malformed:
     names = [show(name) for name, value in item.items() if value not in (None, "")]
     more = f" and {len(names) - _FIELDS_NAMED:,} more" if len(names) > _FIELDS_NAMED else ""
     has = f"its fields are {', '.join(names[:_FIELDS_NAMED])}{more}" if names else "it is empty"
-    return Malformed(f"it has no {' or '.join(id_fields)}; {has}")
+    return Malformed(f"it has no {' or '.join(key_fields)}; {has}")
 
 
 def _as_one(keyless: list[Unreadable]) -> Unreadable:

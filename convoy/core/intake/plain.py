@@ -41,12 +41,12 @@ class PlainReader:
     def _find_layout(self, names: tuple[str, ...]) -> tuple[str, Callable[[Any], Any]] | None:
         found = spellings_in(dict.fromkeys(names), self._meaningful)
         spelled = {name: spelling for spelling, name in found.items()}
-        workflow = next((it for it in self._workflows if it.id_field in spelled), None)
+        workflow = next((it for it in self._workflows if it.key in spelled), None)
         if workflow is None or workflow.ignores_case:
             return None
         if len(spelled) < len(found) or lookalikes(names):
             return None
-        wanted = ["id", "op", workflow.id_field]
+        wanted = ["id", "op", workflow.key]
         if workflow.per_customer and "customerId" in spelled:
             wanted.append("customerId")
         if spelled.keys() != set(wanted):

@@ -80,7 +80,7 @@ def read(
         )
     spool = Spool(
         lambda outer: reader().shape_of(outer),
-        lambda: [*dict.fromkeys(it.id_field for it in convoy().workflows.values())],
+        lambda: [*dict.fromkeys(it.key for it in convoy().workflows.values())],
     )
     with spool, ExitStack() as stack:
         files = Files(spool, batch, source)

@@ -41,7 +41,7 @@ def ledger_schema(workflows: Sequence[Workflow]) -> _Schema:
             definitions[name]["properties"] |= {
                 "op": _names_of(handler, workflow),
                 "workflow": {"const": workflow.name},
-                workflow.id_field: {"type": ["string", "integer"]},
+                workflow.key: {"type": ["string", "integer"]},
             }
             properties = definitions[name]["properties"]
             if workflow.order:
@@ -50,7 +50,7 @@ def ledger_schema(workflows: Sequence[Workflow]) -> _Schema:
                 properties.update(numbering | properties)
             partial.append(_ref(name))
             op = ["op"] if workflow.needs_op else []
-            required = [*dict.fromkeys([workflow.id_field, *op, *required])]
+            required = [*dict.fromkeys([workflow.key, *op, *required])]
             whole.append({**_ref(name), "required": required})
     definitions["transaction"] = {**_ref("common"), "anyOf": whole}
     definitions["envelope"] = {

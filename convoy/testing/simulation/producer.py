@@ -205,9 +205,9 @@ class Ledger:
 
     def key(self, fields: Fields) -> Key | None:
         for workflow in self._workflows:
-            if workflow.id_field in fields and fields.get("workflow") in (None, workflow.name):
+            if workflow.key in fields and fields.get("workflow") in (None, workflow.name):
                 customer = fields.get("customerId", "") if workflow.per_customer else ""
-                id = workflow.key_id(_text(fields[workflow.id_field]))
+                id = workflow.key_id(_text(fields[workflow.key]))
                 return Key(workflow.name, id, _text(customer))
         return None
 
