@@ -2,39 +2,37 @@
 
 Each request's id is made from the run's name and what it is about, and a key judges an id once.
 So a run that is repeated, from any point, never skips a second blocker or applies an op twice.
-
-What matches can grow between a look and a yes. So a preview gives a token for each thing that it
-chose, and a call with those tokens acts on no others, nor on one that has changed since.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any
 from uuid import uuid4
 
 from msgspec.structs import replace
 
 from convoy.core import jsontext
-from convoy.core.define.workflow import Workflow
 from convoy.core.errors import Malformed, Misconfigured
 from convoy.core.execution.context import check_subqueue_name
 from convoy.core.jsontext import show
-from convoy.core.keys import Key, digest
+from convoy.core.keys import digest
 from convoy.core.outgoing.index import Reason
 from convoy.core.spelling import fold
-from convoy.core.storage.entries import Cause
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.messages import Transaction
 from convoy.core.storage.records import HELD, REJECTED
-from convoy.operate import offers
+from convoy.operate import census, choosing, offers
 from convoy.operate.actions import Actions, Refused, Ticket, fit_to_send
-from convoy.operate.lookup import checked, heads, hold_kind, refuse_blanks, stored, workflow_named
+from convoy.operate.census import UNREADABLE
+from convoy.operate.choosing import BulkKind, Choices, Chosen
+from convoy.operate.lookup import checked, heads, hold_type, refuse_blanks, stored, workflow_named
 from convoy.operate.overview import Filter, index_of
-from convoy.operate.paging import MAX_PAGE_SIZE, Place, page_of, repeatable, walk
-from convoy.operate.results import BulkPage, KeyName, Page, Target
+from convoy.operate.paging import Place, page_of, repeatable, walk
+from convoy.operate.results import BulkPage, KeyName, Page, Receipt, Target
+from convoy.operate.unreadables import Unreadables
 from convoy.runtime.admin import Admin
+from convoy.runtime.unreadables import Kept
 
-BulkKind = Literal["retry", "skip", "replace", "correct", "dismiss", "move", "apply", "close"]
 _PAGE_SIZE = 100
 _WAIT_SECONDS = 10
 _TAKES: dict[BulkKind, tuple[str, ...]] = {
@@ -49,23 +47,6 @@ _TAKES: dict[BulkKind, tuple[str, ...]] = {
 }
 
 
-class _Chosen(NamedTuple):
-    key: Key
-    about: str
-    target: str = ""
-    once: str = ""
-    """What a run acts on once within the key. Empty for the key itself."""
-    own: dict[str, Any] | Transaction | None = None
-    """What the given fields are laid over."""
-
-    @property
-    def token(self) -> str:
-        return Place(self.target, self.key.id, self.key.customer).cursor
-
-
-_Choices = AsyncIterator[tuple[str, _Chosen | None]]
-
-
 class Bulk:
     def __init__(self, admin: Admin, by: str) -> None:
         self._admin = admin
@@ -74,7 +55,7 @@ class Bulk:
     async def act(
         self,
         action: BulkKind,
-        workflow: str,
+        workflow: str | None = None,
         *,
         customer: str | None = None,
         type: str | None = None,
@@ -96,6 +77,7 @@ class Bulk:
         `retry`, `skip` and `replace` choose held keys, and `type` is the hold's. `correct`
         and `dismiss` choose rejected transactions. `move` chooses what is in `source`, by
         default the blockers. `close` chooses to-dos, and `apply` the keys that have such a to-do.
+        With no `workflow`, and `unreadable` as its `type`, `dismiss` chooses unreadable messages.
         A parameter that does not fit the action is refused.
 
         For `replace` and `correct`, `fields` is laid over each transaction's own. For `apply` it
@@ -104,33 +86,40 @@ class Bulk:
         `preview` sends nothing, and `only` takes its tokens. With `wait`, each item has its
         `receipt`. Give an interrupted action its `run` again.
         """
-        definition, run = workflow_named(self._admin, workflow), _run_name(run)
-        name, wanted = definition.name, Filter(customer, type, role, error, group)
+        wanted, run = Filter(customer, type, role, error, group), _run_name(run)
         fields = jsontext.parse(fields) if isinstance(fields, str) else fields
-        _check_fit(action, **vars(wanted), fields=fields, source=source, destination=destination)
+        given = dict(vars(wanted), fields=fields, source=source, destination=destination)
+        if workflow is None:
+            _check_keyless(action, given)
+            found = await self._unreadables(wanted, only, cursor, limit)
+            targets = [await self._dismissed(it, preview=preview) for it in found.items]
+            return BulkPage(action, run, targets, found.cursor)
+        definition = workflow_named(self._admin, workflow)
+        name = definition.name
+        _check_fit(action, given)
         refuse_blanks(source=source, destination=destination)
         subqueue = REJECTED if action in ("correct", "dismiss") else source or HELD
         of_todos = action in ("close", "apply")
         if action == "move":
             _check_move(subqueue, destination)
-        if not of_todos and hold_kind(type) and subqueue != HELD:
+        if not of_todos and hold_type(type) and subqueue != HELD:
             raise Malformed(f"type chooses among blockers, and {show(subqueue)} has none")
         if action in offers.RUN_RULES and not preview:
             await self._check_running(name, action)
 
-        def within(state: KeyState, after: str) -> _Choices:
-            if action == "apply" and _needs_entity(definition, fields):
-                return _entities(state, after, wanted, definition, fields)
+        def within(state: KeyState, after: str) -> Choices:
+            if action == "apply" and choosing.needs_entity(definition, fields):
+                return choosing.entities(state, after, wanted, definition, fields)
             if of_todos:
-                return _todos(state, after, wanted, action)
+                return choosing.todos(state, after, wanted, action)
             if subqueue == HELD:
-                return _blocker(state, after, wanted, action)
-            return _parked(state, after, wanted, subqueue, action)
+                return choosing.blocker(state, after, wanted, action)
+            return choosing.parked(state, after, wanted, subqueue, action)
 
         index: Reason = "todo" if of_todos else index_of(subqueue)
 
         @repeatable
-        async def choose() -> Page[_Chosen]:
+        async def choose() -> Page[Chosen]:
             if only is not None:
                 return await self._pinned(name, only, within)
             return await page_of(
@@ -139,12 +128,12 @@ class Bulk:
 
         page = await choose()
         edits = [self._edited(action, chosen, fields) for chosen in page.items]
-        targets = []
+        if preview:
+            return BulkPage(action, run, [_target(it, None) for it in page.items], page.cursor)
+        tickets = []
         for chosen, edit in zip(page.items, edits, strict=True):
             key, target, actions = chosen.key, chosen.target, self._actions(run, action, chosen)
-            if preview:
-                ticket = None
-            elif action == "move":
+            if action == "move":
                 ticket = await actions.move(key, subqueue, target, destination)
             elif action == "replace":
                 ticket = await actions.replace(key, edit, target)
@@ -154,25 +143,60 @@ class Bulk:
                 ticket = await actions.apply(key, edit)
             else:
                 ticket = await getattr(actions, action)(key, target)
-            targets.append(_target(chosen, ticket))
-        if wait and not preview:
-            targets = await self._with_receipts(targets)
+            tickets.append(ticket)
+        targets = [*map(_target, page.items, tickets)]
+        if wait:
+            targets = await self._with_receipts(targets, tickets)
         return BulkPage(action, run, targets, page.cursor)
 
     async def _pinned(
-        self, workflow: str, tokens: list[str], within: Callable[[KeyState, str], _Choices]
-    ) -> Page[_Chosen]:
+        self, workflow: str, tokens: list[str], within: Callable[[KeyState, str], Choices]
+    ) -> Page[Chosen]:
         """What these tokens stand for, as far as it is still there and still matches."""
         found, pinned = [], {*tokens}
-        for key in _keys_in(workflow, tokens):
+        for key in choosing.keys_in(workflow, tokens):
             if state := await self._admin.load(key):
                 state.pages.lenient = True  # as in a list
                 found += [it async for _, it in within(state, "") if it and it.token in pinned]
         return Page(found, None)
 
-    async def _with_receipts(self, targets: list[Target]) -> list[Target]:
+    @repeatable
+    async def _unreadables(
+        self, wanted: Filter, only: list[str] | None, cursor: str | None, limit: int
+    ) -> Page[Kept]:
+        admin = self._admin
+
+        def matches(kept: Kept) -> bool:
+            return kept.status == "open" and wanted.takes_todo(
+                census.todo_of_unreadable(admin, kept)
+            )
+
+        if only is None:
+            each = admin.unreadables.open(Place.read(cursor).item)
+            looks = ((Place(it.id), it if matches(it) else None) async for it in each)
+            return await page_of(looks, limit)
+        ids, pinned = dict.fromkeys(it.item for it in choosing.places_in(only)), {*only}
+        found = filter(None, [await admin.unreadables.get(id) for id in ids])
+        return Page(
+            [it for it in found if matches(it) and choosing.token_of_unreadable(it) in pinned], None
+        )
+
+    async def _dismissed(self, kept: Kept, *, preview: bool) -> Target:
+        """It has no key to ask, so it is done at once."""
+        target = Target(
+            None, f"{kept.reason} ({kept.id})", None, choosing.token_of_unreadable(kept)
+        )
+        if preview:
+            return target
+        try:
+            await Unreadables(self._admin, self._by).dismiss(kept.id)
+            receipt = Receipt(None, kept.id, "done", f"unreadable message {kept.id} is dismissed")
+        except Refused as refusal:
+            receipt = Receipt(None, kept.id, "refused", str(refusal))
+        return replace(target, id=kept.id, receipt=receipt)
+
+    async def _with_receipts(self, targets: list[Target], tickets: list[Ticket]) -> list[Target]:
         actions = Actions(self._admin, self._by)
-        tickets = (Ticket(it.key.key, it.id or "") for it in targets)
         receipts = await asyncio.gather(*(actions.receipt(it, _WAIT_SECONDS) for it in tickets))
         return [replace(it, receipt=receipt) for it, receipt in zip(targets, receipts, strict=True)]
 
@@ -194,11 +218,11 @@ class Bulk:
         if only is None:
             page = await heads(self._admin, workflow, customer, cursor, limit)
         else:
-            keys = [key for key in _keys_in(workflow, only) if key.customer == customer]
+            keys = [key for key in choosing.keys_in(workflow, only) if key.customer == customer]
             page = Page([(await stored(self._admin, key)).head for key in keys], None)
         run, targets = _run_name(run), []
         for head in page.items:
-            chosen = _Chosen(head.key, f"{head.transactions:,} transactions")
+            chosen = Chosen(head.key, f"{head.transactions:,} transactions")
             ticket = None if preview else await self._actions(run, "erase", chosen).erase(head.key)
             targets.append(_target(chosen, ticket))
         return BulkPage("erase", run, targets, page.cursor)
@@ -208,11 +232,11 @@ class Bulk:
         if await self._admin.is_paused(workflow):
             raise Refused(f"{action} runs rules, and {workflow} is paused; resume it first")
 
-    def _actions(self, run: str, action: str, chosen: _Chosen) -> Actions:
+    def _actions(self, run: str, action: str, chosen: Chosen) -> Actions:
         id = digest(jsontext.write([run, action, chosen.once]))
         return Actions(self._admin, self._by, lambda: id)
 
-    def _edited(self, action: BulkKind, chosen: _Chosen, fields: Any) -> Any:
+    def _edited(self, action: BulkKind, chosen: Chosen, fields: Any) -> Any:
         """The transaction to send, checked now so that a flaw stops the page before it starts."""
         if fields is None:
             return None
@@ -228,33 +252,22 @@ class Bulk:
         return edited
 
 
-def _target(chosen: _Chosen, ticket: Ticket | None) -> Target:
+def _target(chosen: Chosen, ticket: Ticket | None) -> Target:
     return Target(KeyName.of(chosen.key), chosen.about, ticket.id if ticket else None, chosen.token)
 
 
-def _keys_in(workflow: str, tokens: list[str]) -> list[Key]:
-    if len(tokens) > MAX_PAGE_SIZE:
-        raise Malformed(f"only takes up to {MAX_PAGE_SIZE:,} tokens in a call")
-    try:
-        places = [*map(Place.read, tokens)]
-        keys = (
-            Key(workflow, checked("key", it.row), it.after and checked("customer", it.after))
-            for it in places
-        )
-        return [*dict.fromkeys(keys)]
-    except Malformed:
-        raise Malformed("only takes the tokens that a preview gave") from None
+def _check_keyless(action: BulkKind, given: dict[str, Any]) -> None:
+    if (action, given["type"]) != ("dismiss", UNREADABLE):
+        raise Malformed(f"give a workflow; only dismiss with the type {UNREADABLE} takes none")
+    for name, value in given.items():
+        if value is not None and name not in ("type", "error", "group"):
+            raise Malformed(f"unreadable messages are chosen by error and group, and not by {name}")
 
 
-def _needs_entity(workflow: Workflow, fields: dict[str, Any]) -> bool:
-    given = {fold(name): value for name, value in fields.items()}
-    op = workflow.find_op(str(given.get("op"))) if workflow.lifecycles else None
-    kinds = op.fields.model_fields.keys() & workflow.by_kind if op else set()
-    return bool(kinds) and given.keys().isdisjoint(map(fold, kinds))
-
-
-def _check_fit(action: BulkKind, **given: Any) -> None:
+def _check_fit(action: BulkKind, given: dict[str, Any]) -> None:
     """To ignore a parameter would be to act on something other than what the caller meant."""
+    if (action, given["type"]) == ("dismiss", UNREADABLE):
+        raise Malformed("unreadable messages belong to no workflow; leave it out")
     takes = _TAKES[action]
     for name, value in given.items():
         if value is not None and name not in takes:
@@ -277,54 +290,3 @@ def _check_move(source: str, destination: str | None) -> None:
 
 def _run_name(run: str | None) -> str:
     return uuid4().hex[:12] if run is None else checked("run", run)
-
-
-async def _blocker(state: KeyState, after: str, wanted: Filter, action: BulkKind) -> _Choices:
-    hold = state.head.hold
-    if after or hold is None or not (wanted.owns(state) and wanted.takes_hold(hold)):
-        return
-    if hold.kind != "gap" or action == "skip":
-        front = await state.queued_at(HELD, hold.position)
-        blocking = front.transaction if front else None
-        yield HELD, _Chosen(state.head.key, hold.reason, hold.blocker, own=blocking)
-
-
-async def _parked(
-    state: KeyState, after: str, wanted: Filter, subqueue: str, action: BulkKind
-) -> _Choices:
-    if wanted.owns(state):
-        async for position, parked in state.queued(subqueue, after):
-            it = parked.transaction
-            about = f"{it.id!r}: {parked.reason}" if parked.reason else repr(it.id)
-            # Rejected ones can share an id. A moved one can come back at another position.
-            once = position if subqueue == REJECTED else it.id
-            chosen = _Chosen(state.head.key, about, position, once, it)
-            # To dismiss a bounce writes off what it brings back, so that is done one at a time.
-            is_spared = action == "dismiss" and it.origin is not None and it.origin.is_bounce
-            yield position, chosen if wanted.says(parked.reason) and not is_spared else None
-
-
-async def _todos(state: KeyState, after: str, wanted: Filter, action: BulkKind) -> _Choices:
-    if not wanted.owns(state) or (action == "apply" and after == "applied"):
-        return
-    async for cause, todo in state.todos(after=after):
-        if action == "apply" and wanted.takes_todo(todo):
-            yield "applied", _Chosen(state.head.key, todo.text)
-            return
-        closes = wanted.takes_todo(todo) and todo.closable
-        yield cause, _Chosen(state.head.key, todo.text, cause, cause) if closes else None
-
-
-async def _entities(
-    state: KeyState, after: str, wanted: Filter, workflow: Workflow, fields: dict[str, Any]
-) -> _Choices:
-    """The to-dos whose entities are offered the op."""
-    op = next(fold(str(value)) for name, value in fields.items() if fold(name) == "op")
-    if wanted.owns(state):
-        async for cause, todo in state.todos(after=after):
-            chosen, entity = None, Cause.entity_of(cause) if wanted.takes_todo(todo) else None
-            for offer in await offers.for_entity(state, workflow, entity):
-                if fold(offer.op) == op:
-                    as_seen = digest(jsontext.write([cause, offer.fields]), 8)
-                    chosen = _Chosen(state.head.key, todo.text, as_seen, entity or "", offer.fields)
-            yield cause, chosen

@@ -123,4 +123,5 @@ async def todo_view(admin: Admin, state: KeyState, cause: str, it: Todo) -> Todo
 def todo_of_unreadable(admin: Admin, kept: Kept) -> TodoView:
     text, at = f"A message could not be read: {kept.reason}", moment(kept.at)
     role = next(iter(admin.workflows.values())).role
-    return TodoView(None, kept.id, UNREADABLE, role, text, at, None, False, group_of(text))
+    about = None, kept.id, UNREADABLE, role, text, at
+    return TodoView(*about, None, False, group_of(text), actions=["dismiss"])

@@ -8,7 +8,7 @@ from convoy.core.keys import digest
 _PARTICULARS = re.compile(
     r"""
     (?P<telling> (?:HTTP|answered|status)\ [1-5]\d\d\b | KeyError:\ '\D+?' | line\ \d+\) )
-    | (?<!\w) (?: '(?:[^'\\]|\\.)*(?:'|$) | "(?:[^"\\]|\\.)*(?:"|$) )  # quoted, perhaps cut short
+    | (?<!\w) b? (?: '(?:[^'\\]|\\.)*(?:'|$) | "(?:[^"\\]|\\.)*(?:"|$) )  # quoted, or cut short
     | (?P<word> \w+ (?:[-.,:+@]\w+)* )
     """,
     re.VERBOSE,

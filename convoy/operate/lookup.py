@@ -45,12 +45,12 @@ def checked(name: str, value: str) -> str:
         raise Malformed(f"{name} {error}") from None
 
 
-def hold_kind(type: str | None) -> HeldFor | None:
+def hold_type(type: str | None) -> HeldFor | None:
     """A `type` that chooses held keys. A to-do's type is not checked: rules invent those."""
-    kinds: tuple[HeldFor, ...] = get_args(HeldFor)
-    if type is None or type in kinds:
+    types: tuple[HeldFor, ...] = get_args(HeldFor)
+    if type is None or type in types:
         return type
-    raise Malformed(f"no hold is of the type {show(type)}; it is one of {', '.join(kinds)}")
+    raise Malformed(f"no hold is of the type {show(type)}; it is one of {', '.join(types)}")
 
 
 def key_named(admin: Admin, workflow: str, id: str, customer: str | None = None) -> Key:

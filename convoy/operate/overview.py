@@ -14,7 +14,7 @@ from convoy.core.storage.records import HELD, REJECTED, Hold, Todo
 from convoy.operate import asides, census, offers
 from convoy.operate.census import UNREADABLE
 from convoy.operate.groups import group_of, pattern_of
-from convoy.operate.lookup import hold_kind, refuse_blanks, workflow_names
+from convoy.operate.lookup import hold_type, refuse_blanks, workflow_names
 from convoy.operate.paging import PAGE_SIZE, Looks, Place, check_limit, page_of, repeatable, walk
 from convoy.operate.results import (
     Causes,
@@ -114,12 +114,13 @@ class Overview:
         _check_seconds(seconds)
         wanted, admin = Filter(customer, type, role, error, group), self._admin
         if of == "held":
-            hold_kind(type)
+            hold_type(type)
             if role:
                 raise Malformed("only to-dos have a role")
         causes: list[CauseView] = []
         complete = True
-        for name in workflow_names(admin, workflow):
+        names = workflow_names(admin, workflow)
+        for name in [] if type == UNREADABLE else names:
             keys, is_all = await census.keys(admin, name, seconds)
             keys = [it for it in keys if customer in (None, it.key.customer)]
             if of == "held":
@@ -277,7 +278,7 @@ def _of_holds(workflow: str, held: list[HeldKey], wanted: Filter) -> list[CauseV
     groups: dict[tuple[str | None, str], list[HeldKey]] = defaultdict(list)
     for it in held:
         if wanted.takes_hold(it.hold):
-            groups[(it.hold.kind, it.hold.group) if it.hold else (None, group_of(None))].append(it)
+            groups[(it.hold.type, it.hold.group) if it.hold else (None, group_of(None))].append(it)
     causes = []
     for (type, group), keys in groups.items():
         first = min(keys, key=lambda it: it.since)

@@ -513,9 +513,10 @@ class Receipt(Result, frozen=True):
     """What came of an action. A `pending` one is on its key's queue, and will still be judged.
 
     After a `retry` or a `replace`, `outcome` says how the transaction fared at its new turn.
+    An unreadable message has no `key`.
     """
 
-    key: KeyName
+    key: KeyName | None
     id: str
     status: Literal["done", "refused", "pending"]
     detail: str
@@ -525,10 +526,11 @@ class Receipt(Result, frozen=True):
 class Target(Result, frozen=True):
     """What a bulk action chose. `id` is that of the request sent for it, or null in a preview.
 
-    Give a preview's `token`s as `only`, to act on what was seen and nothing else.
+    Give a preview's `token`s as `only`, to act on what was seen and nothing else. An unreadable
+    message has no `key`, and is dismissed at once, under its own `id`.
     """
 
-    key: KeyName
+    key: KeyName | None
     about: str
     id: str | None
     token: str | None = None

@@ -150,7 +150,10 @@ class Unreadables:
     async def dismiss(self, id: str) -> UnreadableView:
         """Close an unreadable message's to-do. The message is still kept."""
         await self._still_open(id)
-        return await self._close(id, "dismissed")
+        closed = await self._close(id, "dismissed")
+        if closed.status != "dismissed":  # another operator was first
+            await self._still_open(id)
+        return closed
 
     async def erase(self, id: str) -> UnreadableView:
         """Forget an unreadable message's text for good, whether it is open or not."""

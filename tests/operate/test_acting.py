@@ -260,10 +260,13 @@ def test_a_sweep_brings_keys_that_finished_earlier_under_retention(tmp_path):
     with Desk(data=tmp_path) as app:
         app.send(*order("A", "1"), {"orderId": "A", "op": "delete"})
     with Desk(data=tmp_path, settings={"CONVOY_RETENTION_DAYS": "0.05"}) as app:
-        app.advance(hours=2)
-        assert app.export("A")["state"] == "deleted"
 
-        app.all(app.operations.control.sweep, "orders")
+        async def listed():
+            return sum([1 async for _ in app.admin.index("orders", "finished")])
+
+        assert app.run(listed()) == 0
+        app.all(app.operations.control.sweep, "orders")  # with no wait for a monitor batch
+        assert app.run(listed()) == 1
         app.advance(hours=2)
 
         assert app.export("A")["state"] == "erased"

@@ -14,7 +14,7 @@ from convoy.operate.cli.settling import is_behind, receipt_at_rest, see_through,
 from convoy.operate.cli.site import Site
 from convoy.operate.cli.summary import print_hold
 from convoy.operate.paging import MAX_PAGE_SIZE, every
-from convoy.operate.results import BulkPage, KeyName, Receipt
+from convoy.operate.results import BulkPage, KeyName, Receipt, Target
 
 _NAMED = 20
 
@@ -78,9 +78,9 @@ async def take_in_unless_it_adds(
     if not await is_behind(site):
         return
 
-    async def chosen() -> set[tuple[KeyName, str | _Blocker | None]]:
+    async def chosen() -> set[tuple[KeyName | None, str | _Blocker | None]]:
         return {
-            (it.key, await _blocker(site, it.key.key) if of_blockers else it.about)
+            (it.key, await _blocker(site, it.key.key) if it.key and of_blockers else it.about)
             async for it in every(partial(pages, preview=True))
         }
 
@@ -88,8 +88,9 @@ async def take_in_unless_it_adds(
     await take_in(site)
     now = await chosen()
     if unseen := {key for key, _ in now - seen}:
+        where = "" if None in unseen else f" in {counted(len(unseen), 'key')}"
         raise Refused(
-            f"what was already queued changed what matches in {counted(len(unseen), 'key')}, so"
+            f"what was already queued changed what matches{where}, so"
             " no request was sent. Look with --dry-run, then repeat the command"
         )
     if ended := len(seen - now):
@@ -109,7 +110,8 @@ async def _latest_event(site: Site, key: Key) -> int:
 
 
 def _print_receipt(receipt: Receipt) -> None:
-    say(f"{receipt.status.capitalize()}: {receipt.key.key}: {receipt.detail}.")
+    whose = f"{receipt.key.key}: " if receipt.key else ""
+    say(f"{receipt.status.capitalize()}: {whose}{receipt.detail}.")
 
 
 async def _print_effects(site: Site, key: Key, after: int) -> None:
@@ -155,27 +157,35 @@ async def act_on_all(
     preview = partial(pages, preview=True)
     if dry_run:
         headings, nothing = ("KEY", "ABOUT"), "Nothing matches."
-        await listing(every(preview), as_json, headings, lambda it: (it.key.key, it.about), nothing)
+        await listing(
+            every(preview), as_json, headings, lambda it: (it.key and it.key.key, it.about), nothing
+        )
         return 0
     if yes:
-        tickets = [Ticket(it.key.key, it.id) async for it in every(pages)]
+        targets: list[Target] = [it async for it in every(pages)]
     else:  # the answer is about what was counted, and not about what has come to match since
         if tokens := [it.token async for it in every(preview)]:
             confirm(question.replace("{}", f"{len(tokens):,}", 1))
-        tickets = [
-            Ticket(it.key.key, it.id or "")
+        targets = [
+            it
             for at in range(0, len(tokens), MAX_PAGE_SIZE)
             for it in (await pages(only=tokens[at : at + MAX_PAGE_SIZE])).items
         ]
     in_vain: list[Receipt] = []
     statuses: Counter[str] = Counter()
 
+    async def receipt_of(target: Target) -> Receipt:
+        if target.receipt:
+            return target.receipt
+        assert target.key and target.id
+        ticket = Ticket(target.key.key, target.id)
+        if statuses["pending"]:  # the app is not answering, so wait no more
+            return await site.operations.actions.receipt(ticket, 0)
+        return await receipt_at_rest(site, ticket)
+
     async def collect() -> None:
-        for ticket in tickets:
-            if statuses["pending"]:  # the app is not answering, so wait no more
-                receipt = await site.operations.actions.receipt(ticket, 0)
-            else:
-                receipt = await receipt_at_rest(site, ticket)
+        for target in targets:
+            receipt = await receipt_of(target)
             statuses[receipt.status] += 1
             if receipt.outcome in ("held", "rejected"):
                 in_vain.append(receipt)

@@ -20,13 +20,13 @@ from convoy.operate.cli.options import (
     Group,
     Json,
     KeyId,
-    Kind,
     Role,
+    Type,
     WorkflowName,
 )
 from convoy.operate.cli.output import brief, counted, emit, listing, note, say, table, when
 from convoy.operate.cli.site import Site, open_site
-from convoy.operate.lookup import NotFound, hold_kind
+from convoy.operate.lookup import NotFound, hold_type
 from convoy.operate.overview import LONGEST_COUNT_SECONDS
 from convoy.operate.paging import MAX_PAGE_SIZE, every, total
 from convoy.operate.results import Event, KeyName, Status
@@ -81,7 +81,7 @@ def _print_status(site: Site, found: Status) -> None:
 
 async def todos(
     workflow: AnyWorkflow = None,
-    type: Kind = None,
+    type: Type = None,
     role: Role = None,
     error: Error = None,
     group: Group = None,
@@ -112,7 +112,7 @@ async def todos(
 
 async def held(
     workflow: AnyWorkflow = None,
-    type: Kind = None,
+    type: Type = None,
     error: Error = None,
     group: Group = None,
     customer: Customer = None,
@@ -123,7 +123,7 @@ async def held(
     """List the keys whose transactions wait their turn, whether they have a to-do yet or not."""
     async with open_site(data, azure) as site:
         filters: dict[str, Any] = {
-            "customer": customer, "type": hold_kind(type), "error": error, "group": group,
+            "customer": customer, "type": hold_type(type), "error": error, "group": group,
         }  # fmt: skip
         await listing(
             every(partial(site.operations.overview.held, workflow, **filters)),

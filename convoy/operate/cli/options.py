@@ -24,7 +24,7 @@ AnyWorkflow = Annotated[
 ]
 KeyId = Annotated[str, Argument(metavar="KEY", help="The key's ID in the ledger.")]
 AnyKey = Annotated[str | None, Argument(metavar="KEY", help="The key's ID in the ledger.")]
-Kind = Annotated[str | None, Option("--type", help="Only of this type, such as poison or gap.")]
+Type = Annotated[str | None, Option("--type", help="Only of this type, such as poison or gap.")]
 Role = Annotated[str | None, Option("--role", help="Only the to-dos for this role.")]
 Error = Annotated[
     str | None, Option("--error", metavar="TEXT", help="Only where the reason has this text.")

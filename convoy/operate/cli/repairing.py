@@ -13,7 +13,7 @@ from convoy.core.errors import Malformed
 from convoy.core.keys import Key
 from convoy.core.storage.records import HELD, REJECTED
 from convoy.operate.actions import Actions, Refused, Ticket
-from convoy.operate.bulk import BulkKind
+from convoy.operate.choosing import BulkKind
 from convoy.operate.cli.acting import act, act_on_all, act_on_blocker, take_in_unless_it_adds
 from convoy.operate.cli.asking import given_json
 from convoy.operate.cli.options import (
@@ -25,15 +25,15 @@ from convoy.operate.cli.options import (
     Group,
     Json,
     KeyId,
-    Kind,
     Role,
+    Type,
     WorkflowName,
     Yes,
 )
 from convoy.operate.cli.output import note
 from convoy.operate.cli.settling import take_in
 from convoy.operate.cli.site import Site, open_site
-from convoy.operate.lookup import hold_kind
+from convoy.operate.lookup import hold_type
 
 _Blocker = Annotated[
     str | None,
@@ -208,7 +208,13 @@ async def close(
 
 async def bulk(
     action: Annotated[_Action, Argument(metavar="ACTION")],
-    workflow: WorkflowName,
+    workflow: Annotated[
+        str | None,
+        Argument(
+            metavar="WORKFLOW",
+            help="A workflow's or a handler's name. Unreadable messages have none.",
+        ),
+    ] = None,
     fields: Annotated[
         list[str] | None,
         Argument(
@@ -216,7 +222,7 @@ async def bulk(
             help="For replace and correct, what to change. For apply, op=OP and its fields.",
         ),
     ] = None,
-    type: Kind = None,
+    type: Type = None,
     role: Role = None,
     error: Error = None,
     group: Group = None,
@@ -238,10 +244,11 @@ async def bulk(
 
     retry, skip and replace choose held keys; correct and dismiss, rejected transactions; move,
     what is in a subqueue; close, to-dos; and apply, the keys that have such a to-do.
+    `dismiss --type unreadable` chooses unreadable messages.
     """
     of_blockers = action in ("retry", "skip", "replace", "move") and source in (None, HELD)
     if of_blockers:
-        hold_kind(type)  # before any folder is opened
+        hold_type(type)  # before any folder is opened
     async with open_site(data, azure) as site:
         pages = partial(
             site.operations.bulk.act, cast(BulkKind, action.value), workflow,

@@ -12,8 +12,8 @@ from convoy.operate.cli.options import (
     Data,
     Error,
     Json,
-    Kind,
     Role,
+    Type,
 )
 from convoy.operate.cli.output import brief, counted, emit, listing, say, table
 from convoy.operate.cli.site import open_site
@@ -65,7 +65,7 @@ def _bars(series: Series) -> str:
 async def causes(
     workflow: AnyWorkflow = None,
     todos: Annotated[bool, Option("--todos", help="Of the to-dos, and not of the holds.")] = False,
-    type: Kind = None,
+    type: Type = None,
     role: Role = None,
     error: Error = None,
     customer: Customer = None,
@@ -96,8 +96,11 @@ async def causes(
             )
         floor, noun = "" if found.complete else "At least ", "to-do" if todos else "held key"
         say(f"{floor}{counted(found.total, noun)}, with {counted(found.groups, 'cause')}.")
-        for it in [each for each in found.items if each.workflow and each.actions][:1]:
-            bulk = site.command("bulk", "ACTION", it.workflow or "")
+        for it in [each for each in found.items if each.actions][:1]:
+            if it.workflow:
+                bulk = site.command("bulk", "ACTION", it.workflow)
+            else:
+                bulk = f"{site.command('bulk', 'dismiss')} --type {it.type}"
             say(f"To act on one: {bulk} --group {it.group} --dry-run")
 
 

@@ -143,6 +143,8 @@ async def _list(site: Site, settled: bool, as_json: bool) -> None:
     if shown:
         say()
         say(f"To see one: {site.command('unreadables', shown[0].id)}")
+        if sum(it.status == "open" for it in shown) > 1:
+            say(f"To dismiss many: {site.command('bulk', 'dismiss')} --type unreadable --dry-run")
 
 
 async def _show(site: Site, id: str, raw: bool, as_json: bool) -> None:

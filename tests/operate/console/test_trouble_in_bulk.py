@@ -99,6 +99,26 @@ async def test_each_group_is_corrected_moved_or_dismissed_as_one(served, page):
     await expect(page.locator(".pager")).to_contain_text("of 2")
 
 
+@pytest.mark.parametrize("place", ["todos", "unreadables"])
+async def test_a_group_of_unreadables_is_dismissed_as_it_was_counted(served, page, place):
+    for body in (b"Dear Sirs", b"Dear Bo", b"Dear Cy", b'{"op":"run"}'):
+        await served.send(body)
+    await page.goto(f"{served.console}#/{place}")
+    await expect(rows(page, "Causes").locator(".count")).to_have_text(["3", "1"])
+
+    await button(rows(page, "Causes").first, "Dismiss").click()
+    dialog = page.get_by_role("dialog", name="Dismiss 3 unreadable messages?")
+    await expect(dialog).to_contain_text("Dear Sirs")
+    await served.send(b"Dear Di")
+    await button(dialog, "Dismiss all").click()
+
+    await expect(toast(page, "good")).to_have_text("Dismiss: 3 done.")
+    left = (await served.operations.unreadables.open()).items
+    assert {it.excerpt for it in left} == {"Dear Di", '{"op":"run"}'}
+    await rows(page, "Causes").first.locator(".count a").click()
+    await expect(page.locator(".pager")).to_contain_text("of 1")
+
+
 async def test_a_list_has_a_way_back_and_falls_back_when_its_page_empties(served, page, service):
     await served.send(timed_out(105))
     await page.goto(f"{served.console}#/held")

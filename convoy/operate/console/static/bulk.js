@@ -50,6 +50,13 @@ const BULK = {
   close: { noun: "to-do", takes: BY_TODO, text: "Nothing else changes." },
 };
 
+const UNREADABLES = {
+  noun: "unreadable message",
+  takes: ["error", "group", "type"],
+  danger: true,
+  text: "None of them ever takes effect, or can be corrected. Their text is kept.",
+};
+
 const RESULTS = {
   done: "done",
   applied: "applied",
@@ -64,6 +71,9 @@ export async function actOnAll(action, workflows, filter) {
   const form = FORMS[action]?.();
   await inTwoSteps(action, BULK[action], workflows, filter, form);
 }
+
+/** They belong to no workflow. */
+export const dismissUnreadables = (filter) => inTwoSteps("dismiss", UNREADABLES, [null], filter);
 
 export async function applyToAll(name, workflow, filter) {
   const op = (await workflowNamed(workflow)).operatorOps.find((each) => each.name === name);
@@ -124,7 +134,7 @@ async function preview(request, workflows) {
 
 function confirm(lead, { noun, text, danger }, { request, targets }) {
   const verb = label(request.action);
-  const sample = targets.slice(0, 5).map(({ key, about }) => h("li", h("b", key.id), " ", about));
+  const sample = targets.slice(0, 5).map(({ key, about }) => h("li", key && h("b", key.id), " ", about));
   const rest = targets.length > 5 && h("li.muted", `and ${number(targets.length - 5)} more`);
   const progress = h("progress", { max: targets.length, value: 0, hidden: true });
   return ask({
@@ -149,7 +159,7 @@ function confirm(lead, { noun, text, danger }, { request, targets }) {
 }
 
 function* batches(targets) {
-  for (const [workflow, its] of Map.groupBy(targets, ({ key }) => key.workflow)) {
+  for (const [workflow, its] of Map.groupBy(targets, ({ key }) => key?.workflow)) {
     for (let at = 0; at < its.length; at += AT_ONCE) {
       yield [workflow, its.slice(at, at + AT_ONCE).map(({ token }) => token)];
     }

@@ -1,6 +1,6 @@
 // Holds or to-dos, counted by cause, with what can be done to all of a group.
 
-import { actOnAll, applyToAll } from "./bulk.js";
+import { actOnAll, applyToAll, dismissUnreadables } from "./bulk.js";
 import { h } from "./dom.js";
 import { label, number, plural } from "./format.js";
 import { applyFilters, trimmed } from "./lists.js";
@@ -42,7 +42,10 @@ export function causesCard(causes) {
 
 function row(cause) {
   const { workflow, type, role, group, pattern, example, count, since } = cause;
-  const href = hereWith({ workflow, type, role, group, cursor: null });
+  const href =
+    here().page === "unreadables"
+      ? link("todos", { type, group })
+      : hereWith({ workflow, type, role, group, cursor: null });
   const whose = [workflow, role && `for ${role}`].filter(Boolean).join(" · ");
   return [
     JSON.stringify([workflow, type, role, group]),
@@ -55,11 +58,11 @@ function row(cause) {
 }
 
 function offers({ workflow, type, role, group, actions, ops }) {
-  if (!workflow) return h("a", { href: link("unreadables") }, "Unreadables");
+  const filter = () => ({ ...trimmed(applyFilters()), type, role, group });
+  if (!workflow) return button("Dismiss", () => dismissUnreadables(filter()));
   if (role && SLOW_TO_ASK.includes(type)) {
     return h("a", { href: link("held", { workflow, type, group }) }, "Held keys");
   }
-  const filter = () => ({ ...trimmed(applyFilters()), type, role, group });
   return [
     actions.map((name) => button(label(name), () => actOnAll(name, [workflow], filter()))),
     ops.map((name) => button(label(name), () => applyToAll(name, workflow, filter()))),

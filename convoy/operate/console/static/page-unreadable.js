@@ -1,6 +1,7 @@
 // Messages that no key could be read from: all of them, and one.
 
 import { get } from "./api.js";
+import { causesCard } from "./causes.js";
 import { ask, editor, toast } from "./dialog.js";
 import { h } from "./dom.js";
 import { label, number, plural } from "./format.js";
@@ -33,7 +34,7 @@ export async function unreadablesPage({ status }, view) {
     status ? `None is ${status}` : "Nothing is unreadable",
     "A message that names no key is kept here.",
   );
-  const content = (page, counts) => {
+  const content = (page, { counts, causes } = {}) => {
     const count = (name) =>
       name ? counts[name] : STATUSES.reduce((sum, it) => sum + counts[it], 0);
     const tab = (name) => label(name ?? "all") + (counts ? ` ${number(count(name))}` : "");
@@ -47,15 +48,21 @@ export async function unreadablesPage({ status }, view) {
           button("Retry all", () => retry()),
         ui.tabs(Object.fromEntries(places), tab(status)),
       ),
+      causes && causesCard(causes),
       listing(page, ui.table(columns, rows.map(row)), nothing, counts && number(count(status))),
     ];
   };
   const [path, filter] = status === "open" ? ["unreadables", {}] : ["unreadables/kept", { status }];
   const page = await fullPage(path, filter, (some) => view.meanwhile(content(some)));
-  return view.completing(
-    (counts) => content(page, counts),
-    () => get("unreadables/counts"),
-  );
+  const count = async () => {
+    const hasOpen = !status || status === "open";
+    const [counts, causes] = await Promise.all([
+      get("unreadables/counts"),
+      hasOpen && get("causes", { of: "todos", type: "unreadable", limit: 200 }),
+    ]);
+    return { counts, causes };
+  };
+  return view.completing((found) => content(page, found), count);
 }
 
 function retry(id) {
