@@ -38,8 +38,8 @@ _PAGES: Final = {
     "held keys": ("held", "X-"),
     "to-dos": ("todos", "overruled it"),
     "subqueues": ("subqueues", "X-"),
-    "the long order": (f"key?{_LONG_ORDER}", "Timeline"),
-    "a device": (f"key?{_DEVICE}", "Timeline"),
+    "the long order": (f"key?{_LONG_ORDER}", "History"),
+    "a device": (f"key?{_DEVICE}", "History"),
     "a held order": (f"key?workflow=orders&key=X-1&customer={CUSTOMER}", "blocks this key"),
 }
 _DRAWN: Final = """async (text) => {
