@@ -1,9 +1,11 @@
 """The doctor's checks of the broker: Convoy's own queues, and the others' that it reads."""
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from typing import Final
 
 from convoy.azure.host_check import Finding
+from convoy.core.errors import Misconfigured, Unavailable
 from convoy.core.intake.feeds import Feed
 from convoy.local.host_options import HostOptions
 from convoy.local.loader import App
@@ -39,6 +41,11 @@ async def check_queues(app: App, backend: Backend) -> AsyncIterator[Finding]:
         if await bus.options(queue) is None:
             text = f"There is no queue {queue!r}, so its replies or reports wait. Create it."
             yield Finding(False, text)
+    try:
+        with suppress(Unavailable):  # the checks of the table say so
+            await app.convoy.engine(backend).installation.check()
+    except Misconfigured as error:
+        yield Finding(True, str(error))
 
 
 async def check_feed(app: App, backend: Backend, feed: Feed) -> AsyncIterator[Finding]:

@@ -28,6 +28,10 @@ class _Record(Struct):
     id: str
     workflows: dict[str, Addressing]
 
+    def check(self, workflows: Mapping[str, Addressing]) -> None:
+        for name, addressing in workflows.items():
+            addressing.check_follows(self.workflows.get(name, addressing), name)
+
 
 _read_record = stamped_reader(_Record)
 
@@ -44,6 +48,11 @@ class Installation:
         """Raises `Misconfigured` if this code would not find the keys where they are."""
         self.id = await self._once.get() or await self._register()
 
+    async def check(self) -> None:
+        """Like `confirm`, but it only looks."""
+        if row := await self._store.read(PARTITION, _ROW):
+            _read_record(row.data).check(self._workflows)
+
     async def _register(self) -> str:
         return _read_record((await register(self._store, self._workflows)).data).id
 
@@ -53,8 +62,7 @@ async def register(store: Store, workflows: Mapping[str, Addressing]) -> Row:
     while True:
         row = await store.read(PARTITION, _ROW)
         was = _read_record(row.data) if row else _Record(FORMAT, secrets.token_hex(16), {})
-        for name in workflows.keys() & was.workflows.keys():
-            workflows[name].check_follows(was.workflows[name], name)
+        was.check(workflows)
         now = _Record(FORMAT, was.id, {**was.workflows, **workflows})
         if row and now.workflows == was.workflows:
             return row

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from convoy import Convoy
 from convoy.core.errors import Misconfigured
 from convoy.local.bus import LocalBus
 from convoy.ports import Depth, QueueOptions
@@ -107,3 +108,12 @@ def test_a_partitioned_feed_is_refused(doctor):
 def test_embedded_queues_are_not_passed_off_as_the_real_ones(doctor):
     [(verdict, text)] = doctor(check="sources")
     assert (verdict, "--azure" in text) == ("ok", True)
+
+
+def test_a_feed_that_would_change_the_case_of_stored_keys_is_named_before_it_runs(convoy, doctor):
+    deployed = Convoy()
+    deployed.handler("erp")(lambda posting, context: None)
+    with Harness(deployed, root=Path(__file__).parents[2], data=convoy.data) as app:
+        app.send({"id": "1", "key": "A"})
+    [(verdict, text)] = doctor(check="queues")
+    assert (verdict, "ignore_case=False" in text) == ("broken", True)
