@@ -289,7 +289,10 @@ class Keys:
             (Place(cause), await census.todo_view(self._admin, state, cause, todo))
             async for cause, todo in state.todos(after=after)
         )
-        return await page_of(looks, limit)
+        page = await page_of(looks, limit)
+        if await self._admin.is_paused(state.head.key.workflow):
+            return Page([*map(offers.todo_while_paused, page.items)], page.cursor)
+        return page
 
 
 async def _subqueue(

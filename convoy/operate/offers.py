@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from convoy.core import jsontext
 from convoy.core.define.workflow import NEW, OpDefinition, Workflow
 from convoy.core.storage import entries
@@ -9,7 +11,7 @@ from convoy.core.storage.entries import Cause
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.messages import ActionKind
 from convoy.core.storage.records import HELD, Todo
-from convoy.operate.results import Offer
+from convoy.operate.results import Offer, TodoView
 
 RUN_RULES: tuple[ActionKind, ...] = ("correct", "apply")
 """These are refused while the workflow is paused."""
@@ -17,6 +19,10 @@ RUN_RULES: tuple[ActionKind, ...] = ("correct", "apply")
 
 def while_paused(actions: list[ActionKind]) -> list[ActionKind]:
     return [it for it in actions if it not in RUN_RULES]
+
+
+def todo_while_paused(todo: TodoView) -> TodoView:
+    return replace(todo, actions=while_paused(todo.actions), offers=[])
 
 
 async def for_hold(state: KeyState, workflow: Workflow) -> list[ActionKind]:

@@ -60,4 +60,6 @@ def test_a_list_that_is_cut_short_says_how_long_it_is(convoy):
         assert "These are the first 200 of 201." in convoy(*command).out
     assert "These are the latest 50 of 60." in convoy("show", "orders", "L").out
     assert "These are the latest" not in convoy("show", "orders", "L", "--history", 60).out
-    assert "State, 20 of 25" in convoy("show", "devices", "M").out
+    assert "Entities, 20 of 25" in convoy("show", "devices", "M").out
+    [whole] = convoy("show", "devices", "M", "--entities", "--json").lines
+    assert len(whole["detail"]["entities"]) == 25

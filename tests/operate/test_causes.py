@@ -114,6 +114,16 @@ def test_a_retry_under_a_pause_says_that_it_has_yet_to_run(app, service):
     assert app.run(ops.actions.receipt(ticket)).outcome == "applied"
 
 
+def test_no_list_of_todos_offers_a_correction_under_a_pause(app):
+    app.send(job("A", refusal="no"))
+    operations = app.operations
+    app.do(operations.control.pause("jobs"))
+
+    todos = app.all(operations.overview.todos) + app.all(operations.keys.todos, app.key("A"))
+
+    assert [it.actions for it in todos] == [["dismiss"]] * 2
+
+
 def test_an_op_on_a_group_of_todos_goes_to_each_ones_own_entity():
     with scripted() as meter:
         meter.register(headEnd="read-only")

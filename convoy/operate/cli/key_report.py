@@ -104,7 +104,7 @@ def _print_todos(site: Site, detail: KeyDetail) -> None:
 async def _print_entities(site: Site, detail: KeyDetail) -> None:
     key = detail.key.key
     _section(
-        "State",
+        "Entities",
         ("KIND", "ID", "STATE", "NEXT CHECK", "FIELDS"),
         [(e.kind, e.id, e.state, e.next_check, bytes(e.fields).decode()) for e in detail.entities],
         await total(partial(site.operations.keys.count_entities, key)),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
+from msgspec.structs import replace
 from typer import Option
 
 from convoy.core.keys import Key
@@ -197,6 +198,9 @@ async def show(
     history: Annotated[
         int, Option(metavar="N", min=0, help="How many of the latest events to show.")
     ] = 50,
+    entities: Annotated[
+        bool, Option("--entities", help="Show all its entities, and not only a few.")
+    ] = False,
     customer: Customer = None,
     data: Data = None,
     azure: Azure = False,
@@ -207,6 +211,9 @@ async def show(
         keys, named = site.operations.keys, await site.operations.find(workflow, key, customer)
         await _require_stored(site, named)
         detail, events, is_all = await keys.show(named), list[Event](), True
+        if entities:
+            found = every(partial(keys.entities, named, limit=MAX_PAGE_SIZE))
+            detail = replace(detail, entities=[it async for it in found])
         async for event in every(partial(keys.history, named, fold=not json)):
             if len(events) == history:
                 is_all = False

@@ -119,6 +119,42 @@ async def test_a_group_of_unreadables_is_dismissed_as_it_was_counted(served, pag
     await expect(page.locator(".pager")).to_contain_text("of 1")
 
 
+async def test_each_todo_has_its_actions_which_leave_a_later_blocker_alone(served, page):
+    await served.send(
+        [
+            *(job("A", id=id, error="down") for id in ("a1", "a2")),
+            *(job("R", id=id, refusal="no") for id in ("r1", "r2")),
+        ]
+    )
+    await served.send(b"Dear Sirs")
+    await page.goto(f"{served.console}#/todos")
+    other, dialog = served.operations, page.get_by_role("dialog")
+
+    def todo(text):
+        return rows(page).filter(has_text=text)
+
+    await expect(todo("a1").get_by_role("button")).to_have_text(
+        ["Retry", "Replace", "Skip", "Move"]
+    )
+    await expect(rows(page, "Causes")).to_have_count(3)
+    await page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")  # no refresh
+    await other.actions.receipt(await other.actions.skip(other.key("jobs", "A")))
+    await served.embedded.host.until_idle()
+    await button(todo("a1"), "Skip").click()
+    await expect(toast(page, "bad")).to_contain_text("has changed since it was shown")
+
+    for text, action, title in (
+        ("a2", "Skip", "Skip a2 in A?"),
+        ("r2", "Dismiss", "Dismiss r2 in R?"),
+        ("Dear Sirs", "Dismiss", "Dismiss this message?"),
+    ):
+        await button(todo(text), action).click()
+        await expect(dialog.get_by_role("heading")).to_have_text(title)
+        await button(dialog, f"{action} it").click()
+        await expect(todo(text)).to_have_count(0)
+    await expect(rows(page)).to_contain_text(["'r1' was rejected"])
+
+
 async def test_a_list_has_a_way_back_and_falls_back_when_its_page_empties(served, page, service):
     await served.send(timed_out(105))
     await page.goto(f"{served.console}#/held")

@@ -24,8 +24,13 @@ export async function act(action, key, parameters) {
   }
 }
 
-export const retry = ({ key, hold }) => act("retry", key, { blocker: hold.blocker });
-export const closeTodo = ({ key, cause }) => act("close", key, { cause });
+/** Each takes the detail of a key that is held. */
+export const ON_HOLD = {
+  retry: ({ key, hold }) => act("retry", key, { blocker: hold.blocker }),
+  replace,
+  skip,
+  move: ({ key, hold, blocking }) => move(key, "held", hold.blocker, blocking.id),
+};
 
 /** What waits in a key's line, but for the first `skipped`: each op, and how often it comes. */
 async function line(key, skipped, lead) {
@@ -54,7 +59,7 @@ function owed(sender) {
   return sender?.refusal && h("p", "It is a bounce, so it is kept as rejected.");
 }
 
-export async function skip({ key, hold, blocking }) {
+async function skip({ key, hold, blocking }) {
   const gap = hold.type === "gap";
   return ask({
     title: gap
@@ -82,7 +87,7 @@ function edit(verb, key, transaction, text, follows, run) {
   });
 }
 
-export async function replace({ key, hold: { blocker }, blocking }) {
+async function replace({ key, hold: { blocker }, blocking }) {
   const text = "The correction takes its place in line. The original stays in the history.";
   const follows = await line(key, 1, "Once it has had its turn, these go ahead:");
   const run = (transaction) => act("replace", key, { blocker, transaction });

@@ -12,6 +12,7 @@ import { parkedList, transactionDetails } from "./page-subqueue.js";
 import * as ui from "./parts.js";
 import { badge, button, buttons, card, when } from "./parts.js";
 import { hereWith, link } from "./places.js";
+import { todoButtons } from "./todos.js";
 import { counted } from "./totals.js";
 
 export async function keyPage(parameters) {
@@ -114,16 +115,11 @@ function blocker(detail) {
     retryAt && h("span", "Next try ", when(retryAt)),
     behind > 0 && h("span", `${plural(behind, "transaction")} behind it`),
   ];
-  const offers = {
-    retry: () => actions.retry(detail),
-    replace: () => actions.replace(detail),
-    skip: () => actions.skip(detail),
-    move: () => actions.move(key, "held", hold.blocker, blocking.id),
-  };
   const first = type === "poison" && detail.actions.includes("replace") ? "replace" : "retry";
-  const offer = (name) => button(label(name), offers[name], name === first ? "primary" : "plain");
+  const offer = (name) =>
+    button(label(name), () => actions.ON_HOLD[name](detail), name === first ? "primary" : "plain");
   const without =
-    type === "damaged" ? "Restore the row, then retry" : "A transaction has not arrived. Wait for it, or skip the gap";
+    type === "damaged" ? "Restore the row, then retry" : "A transaction has not arrived";
   const alike = link("held", { workflow: key.workflow, group });
   return h(
     `section.card.blocker.${type === "poison" ? "bad" : "warn"}`,
@@ -137,6 +133,7 @@ function blocker(detail) {
       ),
       h("div.reason", ui.reason(reason, 320)),
       h("p.facts.muted", facts),
+      type === "gap" && h("p.muted", "Have its producer send it, or skip it to give up on the gap."),
       buttons(
         detail.actions.toSorted((a, b) => (b === first) - (a === first)).map(offer),
         h("a", { href: alike }, "Others like it"),
@@ -208,14 +205,8 @@ function parked(detail, workflow, title, name, page) {
   return page.items.length > 0 && card(title, parkedList(detail, workflow, name, page.items), all);
 }
 
-/** The buttons of a to-do that need no more than it knows. */
-export function todoButtons(todo) {
-  const close = todo.closable && button("Close", () => actions.closeTodo(todo));
-  return buttons(opButtons(todo.key, todo.offers), close);
-}
-
 // A hold's to-do and a rejection's have cards of their own.
-function todos({ key, paused, openTodos, todos: page }) {
+function todos({ key, openTodos, todos: page }) {
   const rest = page.items.filter(({ cause }) => cause !== "hold" && !cause.startsWith("rejected/"));
   const row = (todo) =>
     h(
@@ -230,7 +221,7 @@ function todos({ key, paused, openTodos, todos: page }) {
         ),
         h("div", ui.reason(todo.text)),
       ),
-      todoButtons(paused ? { ...todo, offers: [] } : todo),
+      todoButtons(todo),
     );
   const more =
     page.cursor && h("a", { href: link("todos", named(key)) }, `All ${number(openTodos)}`);

@@ -55,12 +55,7 @@ export async function keysPage({ workflow, state, search, customer, active }, vi
     ),
     lists.filters(
       lists.choice("state", "All states", states),
-      lists.choice(
-        "active",
-        "Active at any time",
-        Object.keys(HOURS),
-        (it) => `Active in the last ${it}`,
-      ),
+      lists.choice("active", "Any activity", Object.keys(HOURS), (it) => `In the last ${it}`),
       lists.search("search", "ID or customer contains"),
       perCustomer && lists.search("customer", "Customer"),
     ),

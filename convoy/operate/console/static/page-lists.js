@@ -6,10 +6,11 @@ import { causesCard, totalOf } from "./causes.js";
 import { h } from "./dom.js";
 import { keyName, number } from "./format.js";
 import * as lists from "./lists.js";
-import { sendState, todoButtons } from "./page-key.js";
+import { sendState } from "./page-key.js";
 import { transactionDetails } from "./page-subqueue.js";
 import * as ui from "./parts.js";
 import { keyLink, link, refresh } from "./places.js";
+import { todoButtons } from "./todos.js";
 import { counted } from "./totals.js";
 
 const HOLDS = ["poison", "retrying", "gap", "recovered", "damaged", "aside"];
@@ -113,7 +114,6 @@ function todoListing(page, noMatch, total) {
     Key: "first",
     Type: "kind",
     "What happened": "text",
-    Role: "figure",
     Opened: "figure",
     Actions: "actions",
   };
@@ -129,8 +129,7 @@ function todoRow(todo) {
     id(key, cause),
     key ? ui.keyCell(key, { entity }) : [message, h("small.muted", "no key")],
     ui.badge(type, "info"),
-    ui.reason(text),
-    role,
+    [ui.reason(text), h("small.muted", `for ${role}`)],
     ui.when(opened),
     todoButtons(todo),
   ];

@@ -81,14 +81,32 @@ function retry(id) {
   });
 }
 
+async function settle(action, id, said, text) {
+  await send(`unreadable/${action}`, { id, text });
+  toast(said, "plain");
+  refresh();
+}
+
+const SETTLING = {
+  dismiss: ["It never takes effect. Its text is kept.", "Dismissed"],
+  erase: ["Its text is removed for good.", "Erased"],
+};
+
+export function confirmSettling(action, { id, excerpt }) {
+  const [text, said] = SETTLING[action];
+  return ask({
+    title: `${label(action)} this message?`,
+    text,
+    body: h("pre", excerpt),
+    confirm: `${label(action)} it`,
+    danger: true,
+    run: () => settle(action, id, said),
+  });
+}
+
 export async function unreadablePage({ id }) {
   const kept = await get("unreadable", { id });
   const [open, erased] = [kept.status === "open", kept.status === "erased"];
-  const settle = async (action, said, more) => {
-    await send(`unreadable/${action}`, { id, ...more });
-    toast(said, "plain");
-    refresh();
-  };
   const correct = () => {
     const area = editor("Message", kept.text);
     const door = kept.source ? "source" : "ledger";
@@ -97,21 +115,9 @@ export async function unreadablePage({ id }) {
       text: `It goes through its ${door} again, and takes the original's place among what still waits.`,
       body: area,
       confirm: "Correct it",
-      run: () =>
-        settle("correct", "Sent. This page shows what becomes of it", { text: area.value }),
+      run: () => settle("correct", id, "Sent. This page shows what becomes of it", area.value),
     });
   };
-  const confirmed = (action, text, said) => () =>
-    ask({
-      title: `${label(action)} this message?`,
-      text,
-      body: h("pre", kept.excerpt),
-      confirm: `${label(action)} it`,
-      danger: true,
-      run: () => settle(action, said),
-    });
-  const dismiss = confirmed("dismiss", "It never takes effect. Its text is kept.", "Dismissed");
-  const erase = confirmed("erase", "Its text is removed for good.", "Erased");
   const source = h("a", { href: link("source", { name: kept.source }) }, kept.source);
   const about = ui.facts({
     Reason: kept.reason,
@@ -129,8 +135,8 @@ export async function unreadablePage({ id }) {
       h("code", id),
       open && kept.source && button("Retry", () => retry(id)),
       open && button("Correct", correct, "primary"),
-      open && button("Dismiss", dismiss),
-      !erased && button("Erase", erase, "quiet"),
+      open && button("Dismiss", () => confirmSettling("dismiss", kept)),
+      !erased && button("Erase", () => confirmSettling("erase", kept), "quiet"),
     ),
     kept.became.length > 0 && card("What it became", became(kept.became)),
     card("About it", about),

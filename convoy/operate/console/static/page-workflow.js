@@ -70,7 +70,7 @@ function setUp({
         ]
       : "As sent",
     "A failure": `Holds its key, and has up to ${plural(attempts, "attempt")}`,
-    "A rejection": onReject === "hold" ? "Holds its key" : "Is set aside, and the key goes on",
+    "A rejection": onReject === "hold" ? "Holds its key" : "Is kept, and the key goes on",
     "To-dos go to": role,
     Version: version,
   });
