@@ -11,7 +11,12 @@ from convoy.core.jsontext import show
 from convoy.core.keys import MOST_LANES
 
 _QUEUE_NAME = re.compile(r"[A-Za-z0-9]([\w.-]{0,258}[A-Za-z0-9])?", re.ASCII)
-_SECRET_NAME = re.compile("key|secret|password|token|connection|webjobsstorage$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    "key|secret|pass|_pwd|token|credential|connection|webjobsstorage$", re.IGNORECASE
+)
+_WORD = re.compile(r"[A-Za-z0-9+_~-]{20,}")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{20,}(?==)")
+_GENERATED = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)|.*[0-9a-fA-F]{32}")
 _URL_SECRET = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=\w\?)[\w%.-]+=\S+")
 _LONGEST_REASON = 1000
 
@@ -19,6 +24,14 @@ _LONGEST_REASON = 1000
 def without_line_ends(settings: Mapping[str, str]) -> dict[str, str]:
     """A value that was read from a file ends in a newline, which is no part of it."""
     return {name: value.rstrip("\r\n") for name, value in settings.items()}
+
+
+def _secrets_in(name: str, value: str) -> list[str]:
+    """The whole value if its name says so, and whatever in it looks like a generated key."""
+    value = value.strip()
+    words = [*_WORD.findall(value), *_BASE64.findall(value)]
+    generated = [word for word in words if _GENERATED.match(word)]
+    return [value, *generated] if len(value) >= 8 and _SECRET_NAME.search(name) else generated
 
 
 class Settings(BaseModel):
@@ -71,9 +84,9 @@ class Settings(BaseModel):
 
     def fit_to_keep(self, text: str) -> str:
         """An error's text without the app's secrets, and short enough to store."""
-        for name, value in self.app.items():
-            if len(secret := value.strip()) >= 8 and secret in text and _SECRET_NAME.search(name):
-                text = text.replace(secret, "***")
+        secrets = [it for name, value in self.app.items() for it in _secrets_in(name, value)]
+        for secret in sorted(secrets, key=len, reverse=True):  # one may be part of another
+            text = text.replace(secret, "***")
         text = _URL_SECRET.sub("***", text[: 2 * _LONGEST_REASON])
         text = text.encode(errors="backslashreplace").decode()
         return text if len(text) <= _LONGEST_REASON else text[: _LONGEST_REASON - 1] + "…"

@@ -155,6 +155,24 @@ def test_a_long_error_is_cut_and_secrets_are_left_out(start, script):
 
 
 @pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("ERP_PWD", "open sesame", "open sesame"),
+        ("ERP_LOGIN", "q7Vx2mPz9LkT4wRb8NcY", "q7Vx2mPz9LkT4wRb8NcY"),
+        ("ERP_SIGNING", "a/b+C1d/e2F+g3h/I4j5k+L6=", "a/b+C1d/e2F+g3h/I4j5k+L6"),
+        ("CHAT_URL", f"https://chat.example/hooks/{'0f' * 16}", "0f" * 16),
+    ],
+)
+def test_a_secret_is_left_out_whatever_its_setting_is_called(start, script, name, value, secret):
+    others = {"ERP_KEY": secret[:8], "ERP_QUEUE": "postings-of-the-2nd-shop"}
+    app = start(script.workflow, settings={**others, name: value})
+    script.troubles["A1"] = RuntimeError(f"{value} postings-of-the-2nd-shop")
+    app.send(*notes("A1"))
+    expected = f"RuntimeError: {value.replace(secret, '***')} postings-of-the-2nd-shop"
+    assert app.hold("A").reason.startswith(expected)
+
+
+@pytest.mark.parametrize(
     ("bad", "why"),
     [
         (add("bad", "ten"), "amount 'ten' is not a finite decimal number"),
