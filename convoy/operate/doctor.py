@@ -1,6 +1,6 @@
 """Checks for whatever would break a guarantee. Each finding names the setting and the fix."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 
 from convoy.azure.host_check import Finding
@@ -87,12 +87,15 @@ def _hidden_by(function: Function, app: App) -> Iterator[Finding]:
         )
 
 
-async def check_waiting_keys(admin: Admin) -> AsyncIterator[Finding]:
-    """The keys that wait for something, and that this code could not carry on."""
+async def check_waiting_keys(admin: Admin, command: Callable[..., str]) -> AsyncIterator[Finding]:
+    """The keys that wait for something, and that this code could not carry on.
+
+    `command` spells one for the same place.
+    """
     found = 0
     for name, workflow in admin.workflows.items():
         if await admin.is_paused(name):
-            yield Finding(False, f"{name} is paused. `convoy resume {name}` ends that.")
+            yield Finding(False, f"{name} is paused. `{command('resume', name)}` ends that.")
         async for key, obstacle in _obstacles(admin, workflow):
             found += 1
             if found <= _MOST_KEYS:

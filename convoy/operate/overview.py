@@ -1,6 +1,5 @@
 """What waits, across all keys. It all comes from the index, so finished keys cost nothing."""
 
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Literal
@@ -12,8 +11,9 @@ from convoy.core.outgoing.index import Reason
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import HELD, REJECTED, Hold, Todo
 from convoy.operate import asides, census, offers
+from convoy.operate.causes import of_holds, of_todos
 from convoy.operate.census import UNREADABLE
-from convoy.operate.groups import group_of, pattern_of
+from convoy.operate.groups import group_of
 from convoy.operate.lookup import hold_type, refuse_blanks, workflow_names
 from convoy.operate.paging import PAGE_SIZE, Looks, Place, check_limit, page_of, repeatable, walk
 from convoy.operate.results import (
@@ -124,9 +124,11 @@ class Overview:
             keys, is_all = await census.keys(admin, name, seconds)
             keys = [it for it in keys if customer in (None, it.key.customer)]
             if of == "held":
-                found = _of_holds(name, [it.held for it in keys if it.held], wanted)
+                held = (it.held for it in keys if it.held)
+                found = of_holds(name, (it for it in held if wanted.takes_hold(it.hold)))
             else:
-                found = _of_todos(name, [todo for it in keys for todo in it.todos], wanted)
+                todos = (todo for it in keys for todo in it.todos)
+                found = of_todos(name, filter(wanted.takes_todo, todos))
             if await admin.is_paused(name):
                 found = [
                     replace(it, actions=offers.while_paused(it.actions), ops=[]) for it in found
@@ -135,7 +137,8 @@ class Overview:
             complete &= is_all
         if of == "todos" and wanted.admits_unreadables(workflow):
             kept, is_all = await census.unreadables(admin, seconds)
-            causes += _of_todos(None, [census.todo_of_unreadable(admin, it) for it in kept], wanted)
+            todos = (census.todo_of_unreadable(admin, it) for it in kept)
+            causes += of_todos(None, filter(wanted.takes_todo, todos))
             complete &= is_all
         causes.sort(key=lambda it: (-it.count, it.since, it.group))
         return Causes(causes[:limit], sum(it.count for it in causes), len(causes), complete)
@@ -272,32 +275,3 @@ def index_of(subqueue: str | None) -> Reason:
 def _check_seconds(seconds: float) -> None:
     if not 0 <= seconds <= LONGEST_COUNT_SECONDS:
         raise Malformed(f"seconds is {seconds}; a count takes from 0 to {LONGEST_COUNT_SECONDS}")
-
-
-def _of_holds(workflow: str, held: list[HeldKey], wanted: Filter) -> list[CauseView]:
-    groups: dict[tuple[str | None, str], list[HeldKey]] = defaultdict(list)
-    for it in held:
-        if wanted.takes_hold(it.hold):
-            groups[(it.hold.type, it.hold.group) if it.hold else (None, group_of(None))].append(it)
-    causes = []
-    for (type, group), keys in groups.items():
-        first = min(keys, key=lambda it: it.since)
-        reason = first.hold.reason if first.hold else ""
-        about = workflow, type, None, group, pattern_of(reason), reason, len(keys), first.since
-        actions = dict.fromkeys(action for it in keys for action in it.actions)
-        causes.append(CauseView(*about, [*actions], []))
-    return causes
-
-
-def _of_todos(workflow: str | None, todos: list[TodoView], wanted: Filter) -> list[CauseView]:
-    groups: dict[tuple[str, str, str], list[TodoView]] = defaultdict(list)
-    for it in filter(wanted.takes_todo, todos):
-        groups[it.type, it.role, it.group].append(it)
-    causes = []
-    for name, alike in groups.items():
-        first = min(alike, key=lambda it: it.opened)
-        about = workflow, *name, pattern_of(first.text), first.text, len(alike), first.opened
-        actions = dict.fromkeys(action for it in alike for action in it.actions)
-        ops = dict.fromkeys(offer.op for it in alike for offer in it.offers)
-        causes.append(CauseView(*about, [*actions], [*ops]))
-    return causes

@@ -216,3 +216,8 @@ def test_what_cannot_be_inspected_is_not_called_sound(convoy, monkeypatch, azuri
 
     assert (result.code, [verdict for verdict, _ in faults(result)]) == (3, ["unchecked"] * 2)
     assert KEY not in result.out + result.err
+
+
+def test_the_command_that_ends_a_pause_is_for_the_same_place(convoy):
+    convoy("pause", "orders")
+    assert f"`convoy resume orders --data {convoy.data}`" in convoy("doctor").out

@@ -353,3 +353,16 @@ def test_an_app_that_does_not_load_is_reported_with_the_place(convoy, words, cod
 
     assert result.code == (1 if words == "doctor" else 2)
     assert f"{root}/functions/workflows.py, line 2: {error}" in result.out + result.err
+
+
+@pytest.mark.parametrize("option", ["--ledger", "--data"])
+def test_an_unset_variable_does_not_pass_for_a_name(convoy, option):
+    for command in ("run", "send"):
+        result = convoy(command, convoy.samples / "orders.jsonl", option, "")
+        assert (result.code, "blank" in result.err) == (2, True)
+    assert [*convoy.folder.iterdir()] == []
+
+
+def test_help_takes_a_command(convoy, capsys):
+    assert main(["help", "run"]) == 0
+    assert capsys.readouterr().out.startswith("Usage: convoy run")

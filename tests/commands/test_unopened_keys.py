@@ -79,6 +79,19 @@ def test_it_is_named_and_hides_no_other(convoy, change, why, does):
     assert convoy("skip", "erp", "B").code == 0
 
 
+def test_a_run_names_one_that_waits_only_for_its_time_out(convoy):
+    convoy.enter_app(
+        "from convoy import Convoy\n"
+        "from tests.docs.test_upgrading import notes\n"
+        "convoy = Convoy([notes(hours=1)])\n"
+    )
+    convoy("run", convoy.file(*({"id": "t", "noteId": it, "op": "write"} for it in "AB")))
+    rewrite(convoy, ruined, "partition = 'notes::A' AND name = 'head'")
+    run = convoy("run")
+    assert (run.code, "notes 'A': it cannot be opened" in run.out) == (1, True)
+    assert "1 wake-up set for later" in run.out
+
+
 def test_a_command_for_that_key_says_what_is_wrong(convoy):
     write_app(convoy.folder, app=APP)
     convoy("run", convoy.file(posting("A", "fail")))

@@ -11,9 +11,9 @@ from convoy.core import jsontext
 from convoy.core.errors import Misconfigured
 from convoy.core.storage.messages import FORMAT, Action
 from convoy.core.storage.pages import HEAD
-from convoy.operate.cli.summary import find_trouble
 from convoy.operate.overview import Overview
 from convoy.operate.paging import every
+from convoy.operate.trouble import find_trouble
 from convoy.ports import Message, Write
 from convoy.runtime.lanes import Dispatcher
 from convoy.runtime.sidings import row_name

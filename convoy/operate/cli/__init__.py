@@ -102,6 +102,8 @@ def _dispatch(name: str, *rest: str) -> int:
         finally:
             gc.enable()
         return invoke(command, name, [*rest])
+    if name == "help" and rest:
+        return _dispatch(rest[0], "--help")
     if name in ("--help", "-h", "help"):
         print(_overview(), flush=True)
     elif name == "--version":

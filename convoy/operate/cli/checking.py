@@ -122,7 +122,7 @@ async def doctor(
         if site.embedded and site.app.convoy.feeds:
             report.add("sources", [Finding(False, _STAND_INS, is_fault=False)])
         await report.collect("lanes", check_lanes(site.app, site.admin))
-        await report.collect("waiting keys", checks.check_waiting_keys(site.admin))
+        await report.collect("waiting keys", checks.check_waiting_keys(site.admin, site.command))
         if smoke:
             wait = seconds_to_wait(site, hops=2) if wait is None else wait
             await report.collect("test messages", _smoke(site, wait))

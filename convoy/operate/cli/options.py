@@ -3,11 +3,24 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+
+
+def _folder(name: str) -> Path:
+    """An unset shell variable would otherwise put the data among the files that are deployed."""
+    if not name.strip():
+        raise BadParameter("it is blank")
+    return Path(name)
+
 
 Data = Annotated[
     Path | None,
-    Option("--data", metavar="DIR", help="The embedded runtime's folder.  [default: .convoy]"),
+    Option(
+        "--data",
+        parser=_folder,
+        metavar="DIR",
+        help="The embedded runtime's folder.  [default: .convoy]",
+    ),
 ]
 Azure = Annotated[
     bool, Option("--azure", help="Use the Service Bus and the table that the settings name.")

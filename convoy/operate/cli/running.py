@@ -15,14 +15,17 @@ from convoy.core.errors import Malformed
 from convoy.files.csv_cells import DecimalMark
 from convoy.local.embedded import Embedded
 from convoy.operate.api.rights import READ, SUBMIT
-from convoy.operate.cli import feeding, summary
+from convoy.operate.cli import feeding
 from convoy.operate.cli.invoking import NEEDS_ATTENTION
 from convoy.operate.cli.options import Azure, Data, Json
 from convoy.operate.cli.output import counted, emit, say
 from convoy.operate.cli.progress import progress_bar
+from convoy.operate.cli.run_report import Ran
 from convoy.operate.cli.settling import settle
 from convoy.operate.cli.site import current_app, open_site
 from convoy.operate.cli.stalls import tally
+from convoy.operate.lookup import refuse_blanks
+from convoy.operate.trouble import find_trouble, look_over
 from convoy.producer import Producer
 
 _FILES_HELP = "JSON, JSON Lines or CSV; - is the standard input."
@@ -65,49 +68,25 @@ async def run(
     """
     if azure:
         raise Malformed("on Azure the deployed app does the running; use `convoy send --azure`")
+    refuse_blanks(ledger=ledger)
     started = time.monotonic()
     with feeding.read(files or [], batch, decimal, source, azure) as read:
         async with open_site(data, azure, create=bool(files)) as site:
-            embedded, admin, spool = site.embedded, site.admin, read.spool
-            assert embedded is not None
+            assert site.embedded is not None
+            admin, spool = site.admin, read.spool
             await read.send(site, ledger)
             await admin.run_monitor_batch()
-            stuck = await _settle_in_view(embedded, spool.transactions)
-            later, unopened = await summary.look_over(admin)
-            trouble = await summary.find_trouble(
+            stuck = await _settle_in_view(site.embedded, spool.transactions)
+            wake_ups, unopened = await look_over(admin)
+            trouble = await find_trouble(
                 admin, spool if files else None, ledger, read.unreadable, unopened=unopened
             )
-            counts, calls = tally(embedded), embedded.http.calls
-            failed = bool(trouble or stuck or counts["dropped"])
+            ran = Ran(site.embedded, spool.transactions, stuck, wake_ups, unopened, trouble)
             if json:
-                left = {"unsettled": +trouble.counts, "stuck": stuck, "scheduled": later}
-                emit({"sent": spool.transactions, "outcomes": counts, "standIns": calls, **left})
-                return NEEDS_ATTENTION if failed else 0
-            sent = counted(spool.transactions, "transaction")
-            say(f"Sent {sent} and ran for {time.monotonic() - started:.1f} s.")
-            summary.print_outcomes(counts, calls)
-            if not embedded.broker.try_hosting():
-                say("Another process is running the app, and has the counts of what it did.")
-            if later:
-                say(f"{counted(later, 'wake-up')} set for later; go on with: {site.command('run')}")
-            summary.print_unopened(unopened, trouble)
-            if trouble:
-                await summary.print_trouble(site, trouble)
-            if stuck:
-                say(f"Gave up on {counted(stuck, 'message')}, still queued: nothing was moving.")
-                say(f"Mend any error above, then go on with: {site.command('run')}")
-            if counts["dropped"]:
-                say(f"Each erased key that dropped something has a to-do: {site.command('todos')}")
-            if failed:
-                return NEEDS_ATTENTION
-            if (status := await site.operations.overview.status(seconds=1)).todos:
-                todos = "at least " * (not status.complete) + counted(status.todos, "to-do")
-                say(f"The folder has {todos}: {site.command('todos')}")
-            say(f"Nothing {'in the files ' if files else ''}is held, or awaits a correction.")
-            if counts["duplicate"]:
-                say("Each duplicate keeps its first outcome, which the export shows.")
-            say(f"To see the results: {site.command('export', _busiest(embedded))}")
-    return 0
+                emit(ran.as_json())
+            else:
+                await ran.tell(site, time.monotonic() - started, of_files=bool(files))
+            return NEEDS_ATTENTION if ran.has_failed else 0
 
 
 async def send(
@@ -123,6 +102,7 @@ async def send(
 
     Exit 1: the source could not read some of their messages, which are kept as unreadable.
     """
+    refuse_blanks(ledger=ledger)
     with feeding.read(files, batch, decimal, source, azure) as read:
         spool, after = read.spool, ""
         if azure and not data and not source:
@@ -196,8 +176,3 @@ async def _settle_in_view(embedded: Embedded, total: int) -> int:
             progress(doing, min(done, total or done), total or None)
 
         return await settle(embedded, on_look=draw)
-
-
-def _busiest(embedded: Embedded) -> str:
-    tallies = embedded.app.convoy.admin(embedded.backend).tallies()
-    return max(tallies, key=lambda name: tallies[name].total())

@@ -15,8 +15,9 @@ from convoy.operate.cli.options import Azure, Data, Json, Yes
 from convoy.operate.cli.output import counted, emit, listing, say, stdout, when
 from convoy.operate.cli.settling import catch_up, take_in
 from convoy.operate.cli.site import Site, open_site
-from convoy.operate.cli.summary import Trouble, find_trouble, print_trouble
+from convoy.operate.cli.summary import print_trouble
 from convoy.operate.paging import every
+from convoy.operate.trouble import Trouble, find_trouble
 from convoy.operate.unreadables import read_again
 
 
