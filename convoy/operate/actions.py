@@ -16,7 +16,9 @@ from convoy.core.storage.messages import FORMAT, Action, ActionKind, Transaction
 from convoy.core.storage.records import HELD, REJECTED, Acted
 from convoy.operate import history
 from convoy.operate.lookup import NotFound, refuse_blanks, stored
-from convoy.operate.results import KeyName, Receipt, WindowView
+from convoy.operate.results import KeyName
+from convoy.operate.results.actions import Receipt
+from convoy.operate.results.keys import WindowView
 from convoy.runtime.admin import Admin
 from convoy.runtime.patience import patiently
 

@@ -11,7 +11,9 @@ from convoy.core.errors import ConvoyError, Unavailable
 from convoy.core.keys import Key
 from convoy.operate.groups import group_of
 from convoy.operate.paging import Looks, Place
-from convoy.operate.results import HeldKey, HoldView, KeyName, TodoView, moment
+from convoy.operate.results import KeyName, moment
+from convoy.operate.results.keys import HoldView, TodoView
+from convoy.operate.results.lists import HeldKey
 from convoy.runtime.admin import Admin
 from convoy.runtime.sidings import Aside, read_aside
 from convoy.runtime.unopened import Unopened

@@ -28,7 +28,8 @@ from convoy.operate.choosing import BulkKind, Choices, Chosen
 from convoy.operate.lookup import checked, heads, hold_type, refuse_blanks, stored, workflow_named
 from convoy.operate.overview import Filter, index_of
 from convoy.operate.paging import Place, page_of, repeatable, walk
-from convoy.operate.results import BulkPage, KeyName, Page, Receipt, Target
+from convoy.operate.results import KeyName, Page
+from convoy.operate.results.actions import BulkPage, Receipt, Target
 from convoy.operate.unreadables import Unreadables
 from convoy.runtime.admin import Admin
 from convoy.runtime.unreadables import Kept

@@ -4,7 +4,7 @@ from inspect import getdoc
 
 from convoy.core.define.lifecycle import Lifecycle
 from convoy.core.define.workflow import Workflow
-from convoy.operate.results import LifecycleView, OperatorOp, StateView, WorkflowView
+from convoy.operate.results.catalogue import LifecycleView, OperatorOp, StateView, WorkflowView
 
 
 def describe(workflow: Workflow) -> WorkflowView:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from convoy.operate.groups import group_of, pattern_of
-from convoy.operate.results import CauseView, HeldKey, TodoView
+from convoy.operate.results.keys import TodoView
+from convoy.operate.results.lists import CauseView, HeldKey
 
 
 def of_holds(workflow: str, held: Iterable[HeldKey]) -> list[CauseView]:

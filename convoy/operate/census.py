@@ -13,7 +13,9 @@ from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import HELD, Todo
 from convoy.operate import asides, offers
 from convoy.operate.groups import group_of
-from convoy.operate.results import HeldKey, HoldView, KeyName, TodoView, WindowView, moment
+from convoy.operate.results import KeyName, moment
+from convoy.operate.results.keys import HoldView, TodoView, WindowView
+from convoy.operate.results.lists import HeldKey
 from convoy.ports import Row
 from convoy.runtime.admin import Admin
 from convoy.runtime.sidings import Aside

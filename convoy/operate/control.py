@@ -15,7 +15,8 @@ from convoy.core.storage.messages import FORMAT, TEST_OP, Sweep
 from convoy.core.storage.records import Judged
 from convoy.operate.lookup import heads, workflow_named
 from convoy.operate.paging import repeatable
-from convoy.operate.results import Hop, KeyName, Page, Switch, Trace, moment
+from convoy.operate.results import KeyName, Page, moment
+from convoy.operate.results.actions import Hop, Switch, Trace
 from convoy.ports import Message
 from convoy.runtime.admin import Admin
 

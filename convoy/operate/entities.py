@@ -11,7 +11,8 @@ from convoy.core.define.workflow import Workflow
 from convoy.core.storage import entries
 from convoy.core.storage.key_state import KeyState
 from convoy.operate import offers
-from convoy.operate.results import EntityView, moment
+from convoy.operate.results import moment
+from convoy.operate.results.keys import EntityView
 
 
 async def entity_names(

@@ -8,7 +8,9 @@ from convoy.core.outgoing.replies import iso
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import Acted, Blocked, Entry, Judged, Moved, Polled, Sent, Stepped
 from convoy.operate.paging import Place, bad_cursor
-from convoy.operate.results import Event, KeyName, Sequel, TransactionView, moment
+from convoy.operate.results import KeyName, moment
+from convoy.operate.results.actions import Sequel
+from convoy.operate.results.keys import Event, TransactionView
 
 _LONGEST_FOLD = 2000
 _NEAR = 2000

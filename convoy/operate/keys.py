@@ -31,22 +31,19 @@ from convoy.operate.paging import (
     page_of,
     repeatable,
 )
-from convoy.operate.results import (
-    Count,
+from convoy.operate.results import Count, KeyName, Page, moment
+from convoy.operate.results.keys import (
     EntityView,
     Event,
     HoldView,
     KeyDetail,
-    KeyName,
-    ListedKey,
-    Page,
     ParkedView,
     StepView,
     TodoView,
     TransactionView,
     WindowView,
-    moment,
 )
+from convoy.operate.results.lists import ListedKey
 from convoy.operate.search import search
 from convoy.operate.sends import waiting_sends
 from convoy.operate.summaries import summarise, with_summaries

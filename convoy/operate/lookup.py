@@ -11,7 +11,8 @@ from convoy.core.keys import Key
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import Head
 from convoy.operate.paging import Place, check_limit
-from convoy.operate.results import HeldFor, Page
+from convoy.operate.results import Page
+from convoy.operate.results.keys import HeldFor
 from convoy.runtime.admin import Admin
 
 

@@ -11,7 +11,7 @@ from convoy.core.storage.entries import Cause
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.messages import ActionKind
 from convoy.core.storage.records import HELD, Todo
-from convoy.operate.results import Offer, TodoView
+from convoy.operate.results.keys import Offer, TodoView
 
 RUN_RULES: tuple[ActionKind, ...] = ("correct", "apply")
 """These are refused while the workflow is paused."""

@@ -20,7 +20,8 @@ from convoy.operate.control import Control
 from convoy.operate.keys import Keys
 from convoy.operate.lookup import key_named
 from convoy.operate.overview import Overview
-from convoy.operate.results import Caller, SourceView, WorkflowView
+from convoy.operate.results import Caller
+from convoy.operate.results.catalogue import SourceView, WorkflowView
 from convoy.operate.unreadables import Unreadables
 from convoy.runtime.admin import Admin
 

@@ -16,20 +16,10 @@ from convoy.operate.census import UNREADABLE
 from convoy.operate.groups import group_of
 from convoy.operate.lookup import hold_type, refuse_blanks, workflow_names
 from convoy.operate.paging import PAGE_SIZE, Looks, Place, check_limit, page_of, repeatable, walk
-from convoy.operate.results import (
-    Causes,
-    CauseView,
-    HeldFor,
-    HeldKey,
-    HoldView,
-    KeyName,
-    Page,
-    SendView,
-    Status,
-    SubqueueView,
-    TodoView,
-    Work,
-)
+from convoy.operate.results import KeyName, Page
+from convoy.operate.results.keys import HeldFor, HoldView, SendView, TodoView
+from convoy.operate.results.lists import Causes, CauseView, HeldKey, SubqueueView
+from convoy.operate.results.status import Status, Work
 from convoy.operate.sends import waiting_sends
 from convoy.operate.status import take_status
 from convoy.operate.summaries import summarise
@@ -207,9 +197,7 @@ class Overview:
 
         async def view(state: KeyState, cause: str, todo: Todo) -> TodoView:
             it = await census.todo_view(self._admin, state, cause, todo)
-            if state.head.key.workflow in paused:
-                return replace(it, actions=offers.while_paused(it.actions), offers=[])
-            return it
+            return offers.todo_while_paused(it) if state.head.key.workflow in paused else it
 
         async def within(state: KeyState, after: str) -> AsyncIterator[tuple[str, TodoView | None]]:
             if wanted.owns(state):

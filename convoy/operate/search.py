@@ -10,6 +10,7 @@ A call does one page of one pass for one workflow, and its cursor leads on to th
 """
 
 from collections.abc import AsyncIterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -17,15 +18,16 @@ from convoy.core.outgoing import summary
 from convoy.core.outgoing.index import Reason
 from convoy.core.storage.key_state import KeyState
 from convoy.operate.lookup import checked
-from convoy.operate.paging import MAX_PAGE_SIZE, Looks, Place, bad_cursor, page_of, walk
-from convoy.operate.results import ListedKey, Page
+from convoy.operate.paging import MAX_PAGE_SIZE, Place, bad_cursor, page_of, walk
+from convoy.operate.results import Page
+from convoy.operate.results.lists import ListedKey
 from convoy.runtime.admin import Admin
 from convoy.runtime.listing import Wanted
 
 
 async def search(admin: Admin, text: str, cursor: str | None, limit: int) -> Page[ListedKey]:
     text, place = checked("text", text.strip()), Place.read(cursor)
-    passes = (_names, _held, _with_todos, _transactions)
+    passes = (_names, partial(_troubled, "parked"), partial(_troubled, "todo"), _transactions)
     turns = [(look, workflow) for look in passes for workflow in admin.workflows.values()]
     if (place.source or "0") not in map(str, range(len(turns))):
         raise bad_cursor()
@@ -42,17 +44,9 @@ async def _names(admin: Admin, wanted: Wanted, cursor: str | None, limit: int) -
     return Page([*map(ListedKey.of, found)], more)
 
 
-async def _held(admin: Admin, wanted: Wanted, cursor: str | None, limit: int) -> Page[ListedKey]:
-    return await page_of(_troubled(admin, wanted, "parked", cursor), limit)
-
-
-async def _with_todos(
-    admin: Admin, wanted: Wanted, cursor: str | None, limit: int
+async def _troubled(
+    index: Reason, admin: Admin, wanted: Wanted, cursor: str | None, limit: int
 ) -> Page[ListedKey]:
-    return await page_of(_troubled(admin, wanted, "todo", cursor), limit)
-
-
-def _troubled(admin: Admin, wanted: Wanted, index: Reason, cursor: str | None) -> Looks[ListedKey]:
     async def within(state: KeyState, after: str) -> AsyncIterator[tuple[str, ListedKey | None]]:
         is_known = wanted.is_named(state.head.key) or (
             index == "todo" and "parked" in state.head.index
@@ -60,7 +54,9 @@ def _troubled(admin: Admin, wanted: Wanted, index: Reason, cursor: str | None) -
         if not (after or is_known) and (text := await _trouble(state, wanted)):
             yield "found", await _listed(state, wanted, text)
 
-    return walk(admin, [wanted.workflow.name], index, within, Place.read(cursor))
+    return await page_of(
+        walk(admin, [wanted.workflow.name], index, within, Place.read(cursor)), limit
+    )
 
 
 async def _trouble(state: KeyState, wanted: Wanted) -> str | None:

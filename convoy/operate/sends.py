@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator
 from convoy.core.outgoing import sends
 from convoy.core.storage import entries
 from convoy.core.storage.key_state import KeyState
-from convoy.operate.results import KeyName, SendView, TransactionView, moment
+from convoy.operate.results import KeyName, moment
+from convoy.operate.results.keys import SendView, TransactionView
 
 _UNSENT = entries.OUTGOING + sends.KEYS_OF
 

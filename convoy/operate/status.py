@@ -13,14 +13,8 @@ from convoy.core.intake.ledger import LEDGER_QUEUE
 from convoy.operate import census
 from convoy.operate.census import Waiting
 from convoy.operate.paging import repeatable
-from convoy.operate.results import (
-    Concern,
-    LanesView,
-    QueueStatus,
-    Status,
-    WorkflowStatus,
-    moment,
-)
+from convoy.operate.results import moment
+from convoy.operate.results.status import Concern, LanesView, QueueStatus, Status, WorkflowStatus
 from convoy.ports import Depth
 from convoy.runtime.admin import Admin
 from convoy.runtime.routes import Route

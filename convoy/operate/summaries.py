@@ -11,7 +11,8 @@ from convoy.core.define.fields import EXACT
 from convoy.core.errors import Interrupted
 from convoy.core.execution.view import KeyView
 from convoy.core.storage.key_state import KeyState
-from convoy.operate.results import ListedKey, Summary, Table
+from convoy.operate.results.keys import Summary, Table
+from convoy.operate.results.lists import ListedKey
 from convoy.runtime.admin import Admin
 
 MOST_ROWS = 100

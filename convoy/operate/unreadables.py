@@ -16,15 +16,13 @@ from convoy.core.storage.records import Judged
 from convoy.operate.actions import Refused
 from convoy.operate.lookup import NotFound
 from convoy.operate.paging import PAGE_SIZE, Looks, Place, page_of, repeatable
-from convoy.operate.results import (
+from convoy.operate.results import KeyName, Page, moment
+from convoy.operate.results.unreadables import (
     Became,
-    KeyName,
-    Page,
     Retried,
     UnreadableCounts,
     UnreadableDetail,
     UnreadableView,
-    moment,
 )
 from convoy.ports import Message
 from convoy.runtime.admin import Admin
@@ -211,19 +209,8 @@ def _view(it: Kept) -> UnreadableView:
     at, reason = moment(it.at), it.reason
     if it.equals and reason:
         reason += f"; {len(it.equals):,} more came with the same MessageId and body"
-    return UnreadableView(
-        it.id,
-        it.status,
-        reason,
-        it.queue,
-        it.session,
-        it.message,
-        at,
-        it.size,
-        it.by,
-        it.source,
-        "",
-    )
+    came = it.queue, it.session, it.message, at, it.size
+    return UnreadableView(it.id, it.status, reason, *came, it.by, it.source, excerpt="")
 
 
 def _excerpt(body: bytes) -> str:

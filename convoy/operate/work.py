@@ -3,7 +3,8 @@
 from typing import Literal, NamedTuple
 
 from convoy.core.intake.ledger import LEDGER_QUEUE
-from convoy.operate.results import Series, Work, moment
+from convoy.operate.results import moment
+from convoy.operate.results.status import Series, Work
 from convoy.runtime.admin import Admin
 from convoy.runtime.logbook import Minute, source_name
 

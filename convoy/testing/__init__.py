@@ -2,7 +2,7 @@
 
 from convoy.core.http import HttpReply
 from convoy.core.keys import Key
-from convoy.operate.results import TransactionView
+from convoy.operate.results.keys import TransactionView
 from convoy.testing.harness import Harness
 from convoy.testing.simulation.foreign import Foreign
 from convoy.testing.simulation.model import Model

@@ -30,7 +30,7 @@ from convoy.local.virtual_time import VirtualLoop
 from convoy.operate.actions import Actions, Ticket
 from convoy.operate.lookup import NotFound
 from convoy.operate.paging import every
-from convoy.operate.results import Retried, UnreadableView
+from convoy.operate.results.unreadables import Retried, UnreadableView
 from convoy.operate.unreadables import Unreadables
 from convoy.ports import Backend, Message, QueueOptions, current_backend
 from convoy.runtime.admin import Admin

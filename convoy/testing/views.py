@@ -6,7 +6,8 @@ from typing import Self
 from convoy.core.keys import Key
 from convoy.core.storage import records
 from convoy.core.storage.messages import ActionKind
-from convoy.operate.results import HoldView, Result, TodoView, TransactionView, moment
+from convoy.operate.results import Result, moment
+from convoy.operate.results.keys import HoldView, TodoView, TransactionView
 
 
 class Hold(HoldView, frozen=True):

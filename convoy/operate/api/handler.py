@@ -17,7 +17,8 @@ from convoy.operate.api import guard, openapi
 from convoy.operate.api.rights import Right
 from convoy.operate.api.routes import BY_RIGHT, Endpoint
 from convoy.operate.lookup import NotFound
-from convoy.operate.results import Problem, Receipt, to_json
+from convoy.operate.results import Problem, to_json
+from convoy.operate.results.actions import Receipt
 from convoy.runtime.telemetry import log
 
 _STATUSES = {Malformed: 400, NotFound: 404, Refused: 409, TooLarge: 413, Interrupted: 503}

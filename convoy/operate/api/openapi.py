@@ -7,7 +7,8 @@ import msgspec
 
 from convoy.operate.api.rights import OPERATE, READ, SUBMIT
 from convoy.operate.api.routes import ENDPOINTS, SUBMITTING, Endpoint
-from convoy.operate.results import Problem, Receipt
+from convoy.operate.results import Problem
+from convoy.operate.results.actions import Receipt
 
 PATH = "openapi.json"
 

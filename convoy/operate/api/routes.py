@@ -21,7 +21,7 @@ from convoy.operate.keys import Keys
 from convoy.operate.lookup import checked
 from convoy.operate.operations import Operations
 from convoy.operate.overview import Overview
-from convoy.operate.results import Receipt
+from convoy.operate.results.actions import Receipt
 from convoy.operate.unreadables import Unreadables
 from convoy.runtime.admin import Admin
 

@@ -14,7 +14,8 @@ from convoy.operate.cli.settling import is_behind, receipt_at_rest, see_through,
 from convoy.operate.cli.site import Site
 from convoy.operate.cli.summary import print_hold
 from convoy.operate.paging import MAX_PAGE_SIZE, every
-from convoy.operate.results import BulkPage, KeyName, Receipt, Target
+from convoy.operate.results import KeyName
+from convoy.operate.results.actions import BulkPage, Receipt, Target
 
 _NAMED = 20
 

@@ -19,7 +19,7 @@ from convoy.operate.cli.settling import seconds_to_wait, see_through
 from convoy.operate.cli.site import Site, current_app, open_site
 from convoy.operate.lane_checks import check_lanes
 from convoy.operate.queue_checks import check_feed, check_queues
-from convoy.operate.results import Trace
+from convoy.operate.results.actions import Trace
 
 _Wait = Annotated[
     float | None,

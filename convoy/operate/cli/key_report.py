@@ -10,7 +10,7 @@ from convoy.operate.cli.output import brief, counted, say, stdout, table, when
 from convoy.operate.cli.site import Site
 from convoy.operate.cli.summary import print_hold, rejection_steps
 from convoy.operate.paging import total
-from convoy.operate.results import Event, KeyDetail, ParkedView
+from convoy.operate.results.keys import Event, KeyDetail, ParkedView
 
 PARKED = ("ID", "OP", "SEQUENCE", "RECEIVED", "REASON")
 

@@ -30,7 +30,9 @@ from convoy.operate.cli.site import Site, open_site
 from convoy.operate.lookup import NotFound, hold_type
 from convoy.operate.overview import LONGEST_COUNT_SECONDS
 from convoy.operate.paging import MAX_PAGE_SIZE, every, total
-from convoy.operate.results import Event, KeyName, Status
+from convoy.operate.results import KeyName
+from convoy.operate.results.keys import Event
+from convoy.operate.results.status import Status
 
 _KEY = ("WORKFLOW", "KEY", "CUSTOMER")
 

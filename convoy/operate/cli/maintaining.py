@@ -23,7 +23,8 @@ from convoy.operate.cli.settling import catch_up, take_in
 from convoy.operate.cli.site import current_app, open_site
 from convoy.operate.lookup import workflow_named
 from convoy.operate.paging import every
-from convoy.operate.results import KeyName, Target
+from convoy.operate.results import KeyName
+from convoy.operate.results.actions import Target
 
 
 async def pause(workflow: WorkflowName, data: Data = None, azure: Azure = False) -> None:

@@ -9,7 +9,8 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, TextIO, TypeVar
 
-from convoy.operate.results import Summary, to_json
+from convoy.operate.results import to_json
+from convoy.operate.results.keys import Summary
 
 MOST_ROWS = 200
 _T = TypeVar("_T")

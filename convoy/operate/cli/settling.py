@@ -14,7 +14,7 @@ from convoy.operate.cli.output import counted, note
 from convoy.operate.cli.site import Site
 from convoy.operate.cli.stalls import Reading, Watch, in_feeds
 from convoy.operate.lookup import stored
-from convoy.operate.results import Receipt
+from convoy.operate.results.actions import Receipt
 from convoy.runtime.admin import Admin
 
 SOON_SECONDS = 5.0

@@ -5,7 +5,7 @@ from convoy.core.storage.records import REJECTED
 from convoy.operate import asides, offers
 from convoy.operate.cli.output import counted, say
 from convoy.operate.cli.site import Site
-from convoy.operate.results import WindowView
+from convoy.operate.results.keys import WindowView
 from convoy.operate.trouble import EXAMPLES, Trouble
 
 

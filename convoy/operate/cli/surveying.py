@@ -19,7 +19,7 @@ from convoy.operate.cli.output import brief, counted, emit, listing, say, table
 from convoy.operate.cli.site import open_site
 from convoy.operate.overview import LONGEST_COUNT_SECONDS
 from convoy.operate.paging import MAX_PAGE_SIZE, every, total
-from convoy.operate.results import Series
+from convoy.operate.results.status import Series
 
 _BARS = " ▁▂▃▄▅▆▇█"
 

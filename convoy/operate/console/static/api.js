@@ -29,7 +29,7 @@ export function takeToken() {
   if (functionKey || asking) location.reload(); // the tab was open on an earlier server
 }
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;

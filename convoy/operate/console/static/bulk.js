@@ -134,7 +134,8 @@ async function preview(request, workflows) {
 
 function confirm(lead, { noun, text, danger }, { request, targets }) {
   const verb = label(request.action);
-  const sample = targets.slice(0, 5).map(({ key, about }) => h("li", key && h("b", key.id), " ", about));
+  const item = ({ key, about }) => h("li", key && h("b", key.id), " ", about);
+  const sample = targets.slice(0, 5).map(item);
   const rest = targets.length > 5 && h("li.muted", `and ${number(targets.length - 5)} more`);
   const progress = h("progress", { max: targets.length, value: 0, hidden: true });
   return ask({

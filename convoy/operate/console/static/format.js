@@ -10,7 +10,7 @@ const UNITS = [
 export const number = (count) => count.toLocaleString("en");
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const words = (name) => name.replace(/([a-z])([A-Z])/g, "$1 $2").replaceAll("_", " ");
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const label = (name) => capital(words(name).toLowerCase());
 export const sentence = (text) => capital(text) + (/[.!?]$/.test(text) ? "" : ".");
 export const pretty = (value) => JSON.stringify(value, null, 2);

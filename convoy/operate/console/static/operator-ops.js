@@ -20,8 +20,9 @@ async function applyOp(key, { op: name, fields, kind, id }) {
   const { body, read } = opForm(op, fields, kind ? [kind, "revision"] : []);
   const about =
     entity && h("p.line", badge(entity.state, "info"), gist(entity.fields, ENGINE_FIELDS));
+  const whose = kind ? `${words(kind)} ${id} in ` : "";
   return ask({
-    title: `Apply “${label(name)}” to ${kind ? `${words(kind)} ${id} in ` : ""}${keyName(key)}?`,
+    title: `Apply “${label(name)}” to ${whose}${keyName(key)}?`,
     text: op.description,
     body: [about, body],
     confirm: "Apply it",

@@ -133,7 +133,7 @@ function blocker(detail) {
       ),
       h("div.reason", ui.reason(reason, 320)),
       h("p.facts.muted", facts),
-      type === "gap" && h("p.muted", "Have its producer send it, or skip it to give up on the gap."),
+      type === "gap" && h("p.muted", "Have its producer send it, or skip the gap to give it up."),
       buttons(
         detail.actions.toSorted((a, b) => (b === first) - (a === first)).map(offer),
         h("a", { href: alike }, "Others like it"),

@@ -1,6 +1,6 @@
 // All keys, whether they wait or not: by workflow and state, or by whatever was typed.
 
-import { get, workflows } from "./api.js";
+import { workflows } from "./api.js";
 import { h } from "./dom.js";
 import { label, number } from "./format.js";
 import * as lists from "./lists.js";
@@ -11,7 +11,8 @@ import { counted } from "./totals.js";
 const HOURS = { hour: 1, day: 24, week: 168 };
 
 /** To the minute, so that one total serves a list's pages. */
-const hoursAgo = (hours) => `${new Date(Date.now() - hours * 3.6e6).toISOString().slice(0, 16)}:00Z`;
+const hoursAgo = (hours) =>
+  `${new Date(Date.now() - hours * 3.6e6).toISOString().slice(0, 16)}:00Z`;
 
 function keysTable(items) {
   const row = ({ key, state, hold, todos, transactions, lastActive, summary, matched }) => [
