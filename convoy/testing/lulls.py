@@ -23,9 +23,10 @@ class Lulls:
 
     async def wait_out(self, engine: Engine) -> None:
         """After a batch, return once the next one may have something to do."""
-        until = min([await self._first_listed(engine, name) for name in engine.workflows])
-        if not self._has_changed and until > self._clock():
-            await self._changes.wait(until - self._clock())
+        if not self._has_changed:
+            until = min([await self._first_listed(engine, name) for name in engine.workflows])
+            if not self._has_changed and until > self._clock():  # reading takes turns of the loop
+                await self._changes.wait(until - self._clock())
         self._has_changed = False
 
     async def _first_listed(self, engine: Engine, workflow: str) -> float:
