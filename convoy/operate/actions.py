@@ -40,11 +40,17 @@ class Actions:
     """Without `blocker`, an action is meant for whatever blocks the key at the time of asking.
 
     A `transaction` is a dict or JSON text. A key judges each request id, from `new_id`, only once.
+    With `unsent`, requests are left there for the caller to send, who has found their keys.
     """
 
     def __init__(
-        self, admin: Admin, by: str, new_id: Callable[[], str] = lambda: uuid4().hex
+        self,
+        admin: Admin,
+        by: str,
+        new_id: Callable[[], str] = lambda: uuid4().hex,
+        unsent: list[Action] | None = None,
     ) -> None:
+        self._unsent = unsent
         self._new_id = new_id
         self._admin = admin
         self._by = by
@@ -181,14 +187,18 @@ class Actions:
         destination: str | None = None,
     ) -> Ticket:
         admin, id = self._admin, self._new_id()
-        await stored(admin, key)  # a mistyped key must not get a history, or a tombstone
+        if self._unsent is None:
+            await stored(admin, key)  # a mistyped key must not get a history, or a tombstone
         if kind in ("replace", "correct", "apply"):
             fields = jsontext.parse(transaction) if isinstance(transaction, str) else transaction
             transaction = fit_to_send(admin, key, kind, fields, id)
         action = Action(
             id, kind, self._by, target, transaction, source, destination, format=FORMAT, key=key
         )
-        await admin.request([action])
+        if self._unsent is None:
+            await admin.request([action])
+        else:
+            self._unsent.append(action)
         return Ticket(key, id)
 
 

@@ -19,7 +19,7 @@ from convoy.core.keys import digest
 from convoy.core.outgoing.index import Reason
 from convoy.core.spelling import fold
 from convoy.core.storage.key_state import KeyState
-from convoy.core.storage.messages import Transaction
+from convoy.core.storage.messages import Action, Transaction
 from convoy.core.storage.records import HELD, REJECTED
 from convoy.operate import census, choosing, offers
 from convoy.operate.actions import Actions, Refused, Ticket, fit_to_send
@@ -35,6 +35,7 @@ from convoy.runtime.admin import Admin
 from convoy.runtime.unreadables import Kept
 
 _PAGE_SIZE = 100
+_SENT_TOGETHER = 100  # few enough to get through a throttled namespace
 _WAIT_SECONDS = 10
 _TAKES: dict[BulkKind, tuple[str, ...]] = {
     "retry": ("customer", "error", "group", "type"),
@@ -122,7 +123,8 @@ class Bulk:
         @repeatable
         async def choose() -> Page[Chosen]:
             if only is not None:
-                return await self._pinned(name, only, within)
+                in_order = action == "close" or subqueue != HELD
+                return await self._pinned(name, only, within, in_order=in_order)
             return await page_of(
                 walk(self._admin, [name], index, within, Place.read(cursor)), limit
             )
@@ -131,9 +133,10 @@ class Bulk:
         edits = [self._edited(action, chosen, fields) for chosen in page.items]
         if preview:
             return BulkPage(action, run, [_target(it, None) for it in page.items], page.cursor)
-        tickets = []
+        tickets, unsent = [], list[Action]()
         for chosen, edit in zip(page.items, edits, strict=True):
-            key, target, actions = chosen.key, chosen.target, self._actions(run, action, chosen)
+            key, target = chosen.key, chosen.target
+            actions = self._actions(run, action, chosen, unsent)
             if action == "move":
                 ticket = await actions.move(key, subqueue, target, destination)
             elif action == "replace":
@@ -145,20 +148,34 @@ class Bulk:
             else:
                 ticket = await getattr(actions, action)(key, target)
             tickets.append(ticket)
+        await self._send(unsent)
         targets = [*map(_target, page.items, tickets)]
         if wait:
             targets = await self._with_receipts(targets, tickets)
         return BulkPage(action, run, targets, page.cursor)
 
     async def _pinned(
-        self, workflow: str, tokens: list[str], within: Callable[[KeyState, str], Choices]
+        self,
+        workflow: str,
+        tokens: list[str],
+        within: Callable[[KeyState, str], Choices],
+        *,
+        in_order: bool,
     ) -> Page[Chosen]:
-        """What these tokens stand for, as far as it is still there and still matches."""
+        """What these tokens stand for, as far as it is still there and still matches.
+
+        If a key's choices come `in_order` of their targets, only the stretch that has them is read.
+        """
         found, pinned = [], {*tokens}
-        for key in choosing.keys_in(workflow, tokens):
+        for key, targets in choosing.keys_in(workflow, tokens).items():
+            before, last = (min(targets)[:-1], max(targets)) if in_order else ("", None)
             if state := await self._admin.load(key):
                 state.pages.lenient = True  # as in a list
-                found += [it async for _, it in within(state, "") if it and it.token in pinned]
+                async for place, chosen in within(state, before):
+                    if last is not None and place > last:
+                        break
+                    if chosen and chosen.token in pinned:
+                        found.append(chosen)
         return Page(found, None)
 
     @repeatable
@@ -221,11 +238,12 @@ class Bulk:
         else:
             keys = [key for key in choosing.keys_in(workflow, only) if key.customer == customer]
             page = Page([(await stored(self._admin, key)).head for key in keys], None)
-        run, targets = _run_name(run), []
+        run, targets, unsent = _run_name(run), [], list[Action]()
         for head in page.items:
             chosen = Chosen(head.key, f"{head.transactions:,} transactions")
-            ticket = None if preview else await self._actions(run, "erase", chosen).erase(head.key)
-            targets.append(_target(chosen, ticket))
+            actions = self._actions(run, "erase", chosen, unsent)
+            targets.append(_target(chosen, None if preview else await actions.erase(head.key)))
+        await self._send(unsent)
         return BulkPage("erase", run, targets, page.cursor)
 
     async def _check_running(self, workflow: str, action: BulkKind) -> None:
@@ -233,9 +251,13 @@ class Bulk:
         if await self._admin.is_paused(workflow):
             raise Refused(f"{action} runs rules, and {workflow} is paused; resume it first")
 
-    def _actions(self, run: str, action: str, chosen: Chosen) -> Actions:
+    def _actions(self, run: str, action: str, chosen: Chosen, unsent: list[Action]) -> Actions:
         id = digest(jsontext.write([run, action, chosen.once]))
-        return Actions(self._admin, self._by, lambda: id)
+        return Actions(self._admin, self._by, lambda: id, unsent)
+
+    async def _send(self, requests: list[Action]) -> None:
+        for at in range(0, len(requests), _SENT_TOGETHER):
+            await self._admin.request(requests[at : at + _SENT_TOGETHER])
 
     def _edited(self, action: BulkKind, chosen: Chosen, fields: Any) -> Any:
         """The transaction to send, checked now so that a flaw stops the page before it starts."""

@@ -57,16 +57,16 @@ def places_in(tokens: list[str]) -> list[Place]:
         raise Malformed(_NOT_TOKENS) from None
 
 
-def keys_in(workflow: str, tokens: list[str]) -> list[Key]:
-    places = places_in(tokens)
+def keys_in(workflow: str, tokens: list[str]) -> dict[Key, list[str]]:
+    """Each with the targets that the tokens name within it."""
+    places, targets = places_in(tokens), dict[Key, list[str]]()
     try:
-        keys = (
-            Key(workflow, checked("key", it.row), it.after and checked("customer", it.after))
-            for it in places
-        )
-        return [*dict.fromkeys(keys)]
+        for it in places:
+            key = Key(workflow, checked("key", it.row), it.after and checked("customer", it.after))
+            targets.setdefault(key, []).append(it.item)
     except Malformed:
         raise Malformed(_NOT_TOKENS) from None
+    return targets
 
 
 def needs_entity(workflow: Workflow, fields: dict[str, Any]) -> bool:

@@ -8,7 +8,7 @@ from secrets import token_hex
 from typing import Final, NamedTuple
 
 from convoy.core.jsontext import encode
-from convoy.core.storage.messages import AnyRequest, Pack, bundled
+from convoy.core.storage.messages import Action, AnyRequest, Pack, bundled
 from convoy.ports import Bus, Message
 from convoy.runtime.gatherer import Call, Gatherer
 from convoy.runtime.routes import Route
@@ -101,8 +101,11 @@ def _in_lanes(
     for _, requests, trace in shipments:
         for it in requests:
             lanes[layout.lane_of(it.key)].append(_Encoded(encode(it), trace))
+    most = _IN_TURNS if layout.in_turns else _SIDE_BY_SIDE
+    if type(shipments[0].requests[0]) is Action:
+        most = 1  # in a bundle that ran late, it would be sent again, behind its key's later ones
     for lane, encoded in lanes.items():
-        for some in _fitting(encoded, _IN_TURNS if layout.in_turns else _SIDE_BY_SIDE):
+        for some in _fitting(encoded, most):
             body = bundled(epoch, ordered, [it.request for it in some])
             traces = {it.trace for it in some}  # a message can follow only one
             yield f"lane-{epoch}-{lane}", body, traces.pop() if len(traces) == 1 else None

@@ -57,13 +57,14 @@ def test_bulk_retry_takes_only_the_keys_that_failed_with_this_error(bar, service
 
 def test_an_interrupted_bulk_skip_run_again_skips_one_blocker_of_each_key(app, monkeypatch):
     app.send(*[each for id in "ABCD" for each in order(id, "x", "1", "x")])
-    bus, sends = app.engine.backend.bus, iter([True, True, False])
+    bus, sends = app.engine.backend.bus, iter([False])
     send = bus.send
 
     async def failing(queue, messages):
-        await send(queue, messages)
         if b'"action"' in messages[0].body and not next(sends, True):
+            await send(queue, messages[:3])
             raise Unavailable("the answer was lost")
+        await send(queue, messages)
 
     monkeypatch.setattr(bus, "send", failing)
     with pytest.raises(Unavailable):
@@ -270,3 +271,13 @@ def test_a_sweep_brings_keys_that_finished_earlier_under_retention(tmp_path):
         app.advance(hours=2)
 
         assert app.export("A")["state"] == "erased"
+
+
+def test_a_confirmed_close_takes_its_own_to_do_from_among_a_keys_others(bar):
+    bar.send(*[{"tabId": id, "op": op} for id in "AB" for op in ("refuse", "flag", "what")])
+    bulk = bar.operations.bulk
+    first, _ = bar.all(bulk.act, "close", "tabs", preview=True)
+
+    bar.do(bulk.act("close", "tabs", only=[first.token]))
+
+    assert [len(bar.todos(id)) for id in "AB"] == [2, 3]

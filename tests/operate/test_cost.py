@@ -1,11 +1,14 @@
 """Lists and pages cost the same however many keys are stored."""
 
 from collections import Counter
+from functools import partial
+
+import pytest
 
 from convoy.core.jsontext import encode
 from convoy.core.storage.pages import HEAD
 from convoy.ports import Write
-from tests.operate.desk import Desk, order
+from tests.operate.desk import Desk, order, tabs
 
 
 def store_orders(app, numbers):
@@ -75,3 +78,41 @@ def test_store_calls_and_rows_do_not_grow_with_the_stored_orders(monkeypatch):
         assert costs(app, monkeypatch) == before
         assert all(0 < cost.total() < 400 for cost in before.values())
         assert [name for name in before if before[name]["scan_partitions"]] == ["export page"]
+
+
+@pytest.mark.parametrize("lanes", ["0", "4"])
+def test_a_page_of_a_bulk_action_is_one_send_with_a_message_for_each(monkeypatch, lanes):
+    with Desk(settings={"CONVOY_LANES": lanes}) as app:
+        app.send(*[each for n in range(70) for each in order(f"held-{n}", "x", "1")])
+        bus, sent = app.engine.backend.bus, []
+
+        async def send(queue, messages, send=bus.send):
+            sent.append(len(messages))
+            await send(queue, messages)
+
+        monkeypatch.setattr(bus, "send", send)
+        app.do(app.operations.bulk.act("skip", "orders"))
+
+        assert (sent, app.all(app.operations.overview.held)) == ([70], [])
+
+
+@pytest.mark.parametrize(("action", "op"), [("dismiss", "refuse"), ("move", "stash")])
+def test_a_confirmed_page_reads_only_its_own_stretch_of_a_long_key(monkeypatch, action, op):
+    with Desk(tabs({})) as app:
+        for at in range(0, 2000, 500):
+            app.send(
+                *[{"id": n, "tabId": "T", "op": op, "note": "x" * 400} for n in range(at, at + 500)]
+            )
+        act = partial(app.operations.bulk.act, action, "tabs", preview=True)
+        act = partial(act, source="later") if action == "move" else act
+        tokens = [it.token for it in app.all(act)][1000:1020:2]
+        store, reads = app.engine.backend.store, []
+
+        async def read(partition, name, read=store.read):
+            reads.append(name)
+            return await read(partition, name)
+
+        monkeypatch.setattr(store, "read", read)
+
+        assert [it.token for it in app.run(act(only=tokens)).items] == tokens
+        assert len(reads) < 8
