@@ -163,6 +163,7 @@ async def test_an_operator_works_through_the_other_kinds_of_trouble(served, page
     await page.get_by_role("link", name="Clear filters").click()
     await expect(page.get_by_label("Text contains")).to_have_value("")
     await page.get_by_role("link", name="Unreadable message").click()
+    await expect(region(page, "About it")).to_be_visible()  # the list has a Correct of its own
     await button(page, "Correct").click()
     await dialog.get_by_label("Message").fill('{"orderId": "D", "op": "add", "amount": 10}')
     await button(dialog, "Correct it").click()
