@@ -118,7 +118,6 @@ class Database:
             run("PRAGMA secure_delete = ON").fetchall()
             run("PRAGMA temp_store = MEMORY")
             run("PRAGMA cache_size = -32768")
-            run("PRAGMA wal_autocheckpoint = 4096").fetchall()
             if version < SCHEMA_VERSION:
                 steps = (*chain(*_MIGRATIONS[version:]), f"PRAGMA user_version = {SCHEMA_VERSION}")
                 for statement in ("BEGIN IMMEDIATE", *steps, "COMMIT"):

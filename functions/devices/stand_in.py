@@ -3,7 +3,6 @@
 Its memory is in the back end's store: a partition for each device, and a row for each request.
 """
 
-import json
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -69,14 +68,14 @@ async def answer(call: func.HttpRequest, backend: Backend) -> func.HttpResponse:
     receipt, delays = case["manner"]
     ready = receipt is None or (receipt == "pending" and backend.clock() >= case["at"] + delays[0])
     said = case["answer"] if ready else {"status": receipt}
-    body = json.dumps({"communicationId": case["request"]["communication_id"], **said})
+    body = jsontext.encode({"communicationId": case["request"]["communication_id"], **said})
     return func.HttpResponse(body, status_code=200 if ready else 202, mimetype="application/json")
 
 
 async def cases(store: Store, device: str) -> list[dict[str, Any]]:
     """For tests: each `request` for a device, when it came (`at`) and its `answer`, in turn."""
     rows = every_row(partial(store.scan, _partition(device), "case-", "case."))
-    return sorted([json.loads(row.data) async for row in rows], key=lambda case: case["turn"])
+    return sorted([jsontext.decode(row.data) async for row in rows], key=lambda case: case["turn"])
 
 
 async def _take(request: Request, backend: Backend) -> dict[str, Any]:
@@ -84,7 +83,7 @@ async def _take(request: Request, backend: Backend) -> dict[str, Any]:
     store, partition = backend.store, _partition(request.device_id)
     while (case := await _case(store, request.device_id, request.communication_id)) is None:
         row = await store.read(partition, "meter")
-        meter = json.loads(row.data) if row else {**_NEW_METER, "turn": 0}
+        meter = jsontext.decode(row.data) if row else {**_NEW_METER, "turn": 0}
         meter["turn"] += 1
         manner = MANNERS.get(request.head_end, Manner())
         if request.head_end == "test-silent-once" and meter["turn"] == 1:
@@ -97,13 +96,14 @@ async def _take(request: Request, backend: Backend) -> dict[str, Any]:
             "answer": _carry_out(request, meter, now),
         }
         writes = [
-            Write("meter", json.dumps(meter).encode(), row.etag if row else None),
-            Write(_row(request.communication_id), json.dumps(new).encode(), None),
+            Write("meter", jsontext.encode(meter), row.etag if row else None),
+            Write(_row(request.communication_id), jsontext.encode(new), None),
         ]
         try:
             await store.commit(partition, writes)
         except Conflict:
             continue
+        return new
     return case
 
 
@@ -132,14 +132,14 @@ async def _answer_by_ledger(case: dict[str, Any], backend: Backend) -> None:
     for copy, delay in enumerate(delays, 1):
         id = f"answer-{digest(communication.encode(), 8)}-{copy}"
         about = {"id": id, "deviceId": device, "op": "answer", "communicationId": communication}
-        body = json.dumps(about | case["answer"]).encode()
+        body = jsontext.encode(about | case["answer"])
         message = Message(body, id, session_for("head-end"), due=case["at"] + delay)
         await backend.bus.send(Convoy.ledger_queue, [message])
 
 
 async def _case(store: Store, device: str, communication: str) -> dict[str, Any] | None:
     row = await store.read(_partition(device), _row(communication))
-    return json.loads(row.data) if row else None
+    return jsontext.decode(row.data) if row else None
 
 
 def _partition(device: str) -> str:

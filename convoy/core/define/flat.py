@@ -11,8 +11,8 @@ In any doubt, the entity is written out and read back after all.
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import cache
-from itertools import chain
-from operator import is_
+from itertools import chain, compress
+from operator import is_, is_not
 from types import NoneType
 from typing import Any, Self
 
@@ -57,13 +57,12 @@ class Flat(Struct, frozen=True):
         """For an entity that was just read, and that nobody else will use."""
         if entity.__pydantic_extra__ != {} or entity.__pydantic_post_init__:  # as for private ones
             return None
-        plain, values, containers = _plain_fields(type(entity)), entity.__dict__, []
-        for name in values.keys() - plain.keys():
-            if type(value := values[name]) in (list, dict):
-                if value and not _IMMUTABLE.issuperset(map(type, _parts(value))):
-                    return None
-                containers.append(name)
-            elif type(value) not in _IMMUTABLE:
+        plain, values = _plain_fields(type(entity)), entity.__dict__
+        containers = [name for name, value in values.items() if type(value) not in _IMMUTABLE]
+        for value in map(values.get, containers):
+            if type(value) not in (list, dict):
+                return None
+            if value and not _IMMUTABLE.issuperset(map(type, _parts(value))):
                 return None
         return cls(type(entity), values, containers, plain)
 
@@ -81,11 +80,9 @@ class Flat(Struct, frozen=True):
     def after(self, copy: Entity) -> "Flat | None":
         """What a copy has become: `self` if the same, None if it may not come back as it is."""
         values, before, changes = copy.__dict__, self.values, {}
-        if len(values) != len(before) or copy.__pydantic_extra__:
+        if copy.__pydantic_extra__ or [*values] != [*before]:
             return None
-        for name, value in values.items():
-            if value is before.get(name):
-                continue
+        for name, value in compress(values.items(), map(is_not, values.values(), before.values())):
             if name in self.containers:
                 if not _holds_the_same(value, before[name]):
                     return None

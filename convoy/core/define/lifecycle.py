@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_snake
 from typing_extensions import TypeVar
 
 from convoy.core.errors import Misconfigured
+from convoy.core.storage import entries
 
 if TYPE_CHECKING:
     from convoy.core.execution.context import Context
@@ -176,6 +177,8 @@ class Lifecycle(Generic[E]):
     ) -> None:
         self.entity = entity
         self.kind = kind or to_snake(entity.__name__)
+        self.prefix = entries.entity(self.kind)
+        """What the names of its entities' entries start with."""
         self.states = dict(cast("Mapping[str, State]", states))
         self.migrations = dict(migrations or {})
         self.renamed = dict(renamed or {})

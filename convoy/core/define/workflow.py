@@ -33,7 +33,6 @@ from convoy.core.errors import Malformed, Misconfigured
 from convoy.core.jsontext import show
 from convoy.core.settings import Settings
 from convoy.core.spelling import fold, others
-from convoy.core.storage import entries
 from convoy.core.storage.messages import Transaction
 from convoy.core.storage.records import Snapshot
 
@@ -196,6 +195,7 @@ class Workflow(Generic[E_co]):
                     f"Migrations of {lifecycle.kind} are named for the version that they lead"
                     f" to, from 2 up to the workflow's, which is {self.version}"
                 )
+        self.prefixes = tuple(it.prefix for it in self.by_kind.values())
         self.main: Lifecycle = next(iter(self.by_kind.values()))
 
     @property
@@ -212,7 +212,7 @@ class Workflow(Generic[E_co]):
 
     def main_entity(self, id: str) -> list[str]:
         """The entry that holds a key's main entity, unless this is a handler, which has none."""
-        return [entries.entity(self.main.kind, id)] if self.lifecycles else []
+        return [self.main.prefix + id] if self.lifecycles else []
 
     def _problems(self) -> Iterator[str]:
         if not can_hold_key(self.key):

@@ -32,9 +32,9 @@ class Calls:
         given = dict(headers or {})
         own = next((it for name, it in given.items() if name.lower() == _HEADER.lower()), None)
 
-        def send(idempotency_key: str | None = None) -> Coroutine[Any, Any, HttpReply]:
+        async def send(idempotency_key: str | None = None) -> HttpReply:
             sent = {**given, _HEADER: idempotency_key} if idempotency_key and not own else headers
-            return self._http.request(method, url, json=json, headers=sent, timeout=timeout)
+            return await self._http.request(method, url, json=json, headers=sent, timeout=timeout)
 
         if self._effects is None or method.upper() in ("GET", "HEAD"):
             return self._machine.expect("http.request", send())

@@ -22,7 +22,6 @@ from convoy.core.jsontext import encode_given
 from convoy.core.keys import Key
 from convoy.core.outgoing import events
 from convoy.core.outgoing.replies import Replies
-from convoy.core.storage import entries
 from convoy.core.storage.entries import Cause
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.messages import Transaction
@@ -151,7 +150,7 @@ class Context:
     async def unfinished(self, kind: type[_E]) -> list[_E]:
         """Oldest first."""
         lifecycle = self._machine.lifecycles[kind]
-        prefix = entries.entity(lifecycle.kind)
+        prefix = lifecycle.prefix
         ids = [
             name[len(prefix) :] for name in self._machine.state.head.live if name.startswith(prefix)
         ]

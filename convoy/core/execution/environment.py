@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple
 
+from msgspec import Struct
+
 from convoy.core.define.workflow import Workflow
 from convoy.core.http import Http
 from convoy.core.intake.ledger import LedgerReader
@@ -27,7 +29,7 @@ Perform = Callable[[Effect, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 """With this, the test kit sees each effect, and can strike just before or after it."""
 
 
-class Environment(NamedTuple):
+class Environment(Struct, frozen=True):
     workflow: Workflow
     settings: Settings
     http: Http

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Coroutine, Sequence
 from datetime import UTC, datetime
 from inspect import CORO_CREATED, getcoroutinestate, isawaitable
+from operator import attrgetter
 from threading import get_ident
 from types import CoroutineType
 from typing import Any, Never, TypeVar
@@ -28,6 +29,7 @@ MAX_MOVES = 100
 MAX_RULE_BYTES = 400_000
 MAX_RESPONSE_BYTES = 50_000
 
+_frame = attrgetter("cr_frame")  # None once a coroutine has finished
 _C = TypeVar("_C", bound=Coroutine[Any, Any, Any])
 
 
@@ -98,14 +100,14 @@ class Machine:
         return self._now
 
     def name(self, entity: Entity) -> str:
-        return entries.entity(self.lifecycles[type(entity)].kind, entity.id)
+        return self.lifecycles[type(entity)].prefix + entity.id
 
     def state_of(self, entity: Entity) -> State:
         return self.lifecycles[type(entity)].states[entity.state]
 
     async def load(self, lifecycle: Lifecycle, id: str) -> Any:
         """The entity, or None."""
-        name = entries.entity(lifecycle.kind, id)
+        name = lifecycle.prefix + id
         if name not in self.loaded:
             found = self._entities.lend(name)
             if not found and (snapshot := await self.state.snapshot(name)):
@@ -121,8 +123,9 @@ class Machine:
 
     def _require_known_kinds(self) -> None:
         """An entity that seems not to exist may be stored under its class's former name."""
-        for kind, _ in map(entries.kind_and_id, self.state.head.live):
-            if kind not in self._workflow.by_kind:
+        for name in self.state.head.live:
+            if not name.startswith(self._workflow.prefixes):
+                kind, _ = entries.kind_and_id(name)
                 raise Misconfigured(
                     f"the key has an unfinished {kind}, for which there is no lifecycle; if its"
                     f' class was renamed, give the lifecycle kind="{kind}"'
@@ -134,7 +137,7 @@ class Machine:
             raise TooLarge(f"a key may have at most {MAX_LIVE_ENTITIES} unfinished entities")
         lifecycle = self.lifecycles[type(entity)]
         entity.__dict__.update(id=id, state=lifecycle.initial, previous=None, entered=self.now)
-        self.loaded[name := entries.entity(lifecycle.kind, id)] = entity, None
+        self.loaded[name := lifecycle.prefix + id] = entity, None
         self.state.set_watch(name, Watch())
 
     def requester(self, entity: Entity) -> Reply | None:
@@ -220,14 +223,17 @@ class Machine:
                 returned = await returned
                 self.time_limit.check()
             else:
-                within_rule.set(True)
-                try:
-                    returned = await self.in_time(returned)
-                finally:
-                    within_rule.set(False)
+                returned = await self.as_rules(returned)
         if returned is None or isinstance(returned, str):
             return returned
         raise TypeError(f"a rule returns a state's name or None, not {type(returned).__name__}")
+
+    async def as_rules(self, work: Awaitable[Any]) -> Any:
+        within_rule.set(True)
+        try:
+            return await self.in_time(work)
+        finally:
+            within_rule.set(False)
 
     def in_time(self, work: Awaitable[Any]) -> Awaitable[Any]:
         if self.time_limit is None:
@@ -266,7 +272,7 @@ class Machine:
         deferred = state.deferred or state.polling is not None
         poll_at = self.time if deferred else None
         watch = None if state.final else Watch(poll_at, batch=state.needs_batch)
-        self.state.set_watch(entries.entity(kind, id), watch)
+        self.state.set_watch(lifecycle.prefix + id, watch)
         stayed = not state.enter or await self._run(state.enter, entity, context)
         if stayed and state.monitor and not deferred:
             await self._run(state.monitor, entity, context)
@@ -286,7 +292,7 @@ class Machine:
         """Returns whether the entity stayed where it was."""
         moves = self._moves
         for rule in rules:
-            if (target := rule(entity, context)) is not None:
+            if (target := rule(entity, context)) is not None and type(target) is not str:
                 target = await self.target_in(target)
             if self._moves is not moves and self.has_moved(entity, len(moves)):  # by any rule
                 return False
@@ -303,8 +309,7 @@ class Machine:
 
 def _require_awaited(calls: dict[Any, str], raised: BaseException | None) -> None:
     """Not even a refusal stands: the rule may have gone by the call that it never made."""
-    unfinished = [call for call in calls if type(call) is CoroutineType and call.cr_frame]
-    forgotten = [call for call in unfinished if getcoroutinestate(call) == CORO_CREATED]
+    forgotten = [it for it in filter(_frame, calls) if getcoroutinestate(it) == CORO_CREATED]
     for call in forgotten:
         call.close()
     if forgotten and not isinstance(raised, asyncio.CancelledError):

@@ -81,8 +81,9 @@ async def _run(draft: Draft, machine: Machine, name: str, watch: Watch) -> None:
     draft.state.set_watch(name, untroubled)
     await draft.state.close_todo(Cause.monitor(name))
     http = _Observed(draft.environment.http)
-    environment = draft.environment._replace(http=http)
-    await machine.monitor(entity, Context(machine, environment, draft.state.count(HELD) > 0))
+    environment = replace(draft.environment, http=http)
+    context = Context(machine, environment, HELD in draft.head.subqueues)
+    await machine.as_rules(machine.monitor(entity, context))
     if (after := machine.watch(entity)) and not machine.has_moved(entity):
         if http.stepped_back and after.poll_at is None:
             # The rules caught it. Each batch comes in the same order, and might never let them in.
