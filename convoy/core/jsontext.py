@@ -135,13 +135,22 @@ strict = msgspec.json.Encoder(decimal_format="number", enc_hook=_as_valid)
 
 def parse(body: bytes | str) -> Any:
     """Flaws and all: the result may hold a `Clash` or a `NotANumber`."""
-    if type(body) is bytes and b"\\u003" not in body:
-        # msgspec is far faster, but keeps only the last of a name that is given twice. Each member
-        # has a colon, so none was lost if they are all still there. (An escaped one would add one.)
-        with suppress(ValueError, ArithmeticError, RecursionError):
-            if encode(value := decode_exactly(body)).count(b":") == body.count(b":"):
-                return value
+    if type(body) is bytes and (found := parse_if_sound([body])):
+        return found[0]
     return _parse(body, _OPTIONS)
+
+
+def parse_if_sound(documents: list[bytes]) -> list[Any] | None:
+    """None if any of them may have a flaw.
+
+    msgspec is far faster, but keeps only the last of a name that is given twice. Each member has a
+    colon, so none was lost if they are all still there. (An escaped one would add one.)
+    """
+    if b"\\u003" not in (text := b"".join(documents)):
+        with suppress(ValueError, ArithmeticError, RecursionError):
+            if encode(values := [*map(decode_exactly, documents)]).count(b":") == text.count(b":"):
+                return values
+    return None
 
 
 def parse_unambiguous(body: bytes | str) -> Any:

@@ -17,6 +17,8 @@ MAX_DOCUMENT = 32_000_000
 _CHUNK = 1024 * 1024
 _LOOKAHEAD = 64 * 1024  # so that only an unusually long document meets the end of the buffer
 _LONGEST_TOKEN = 12  # what a cut can leave of `-Infinity` or of an escaped surrogate pair
+_BLOCK = 32 * 1024
+_LINES = re.compile(r"\r?\n(\{.*)\n", re.DOTALL)
 _BLANK = re.compile("[ \t\r\n\ufeff]*")  # files that were joined keep their byte-order marks
 
 
@@ -36,6 +38,8 @@ class LedgerFile:
         self._at = 0
         self._mark = 0
         self._origin = (1, 1)
+        self._unsound = 0
+        """How many more documents are read one by one, as their block had a flaw."""
 
     def __iter__(self) -> Iterator[Any]:
         while character := self._peek():
@@ -53,17 +57,20 @@ class LedgerFile:
         return "line {}, column {}".format(*self._locate(self._mark))
 
     def _next_lines(self) -> Iterator[Any]:
-        """Objects that follow one to a line, well within the buffer. This is only for speed."""
-        text, last = self._text, len(self._text) - _LONGEST_TOKEN
-        while text.startswith("\n{", self._at):
-            try:
-                value, end = jsontext.decoder.raw_decode(text, self._at + 1)
-            except (ValueError, ArithmeticError, RecursionError):
-                return  # `_value` reads on, or says what is wrong
-            if end > last or end - self._at > MAX_DOCUMENT:
+        """Objects that follow one to a line, a block at a time. This is only for speed."""
+        self._unsound -= 1
+        text = self._text
+        while self._unsound < 0 and (found := _LINES.match(text, self._at, self._at + _BLOCK)):
+            lines = found[1].split("\n")
+            values = jsontext.parse_if_sound(found[1].encode(errors="surrogatepass").split(b"\n"))
+            if values is None or set(map(type, values)) != {dict}:
+                self._unsound = len(lines)  # `_value` reads them, or says what is wrong
                 return
-            self._mark, self._at = self._at + 1, end
-            yield from entries(value, self._shape_of)
+            self._at = found.start(1) - 1
+            for line, value in zip(lines, values, strict=True):
+                self._mark = self._at + 1
+                self._at = self._mark + len(line)
+                yield from entries(value, self._shape_of)
 
     def _items(self) -> Iterator[Any]:
         self._at += 1
