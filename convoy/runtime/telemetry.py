@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from operator import itemgetter
 
 from opentelemetry import metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -29,6 +30,7 @@ gauges = {
 
 _propagator = TraceContextTextMapPropagator()
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_outcome = itemgetter(1)
 _TROUBLE = ("rejected", "retrying", "poison")
 
 _FLUSH_SECONDS = 5  # within the margin between an invocation's deadline and the host's
@@ -83,12 +85,11 @@ def report(
     logbook: Logbook,
 ) -> None:
     """Tell of a draft's outcomes, once they are committed. `tally` and `logbook` count them."""
-    counts: dict[str, int] = {}
-    lag = None
-    for transaction, outcome in outcomes:
-        if outcome == "applied" and outcome not in counts:
-            _lag.record(lag := max(0, now - transaction.at), {"workflow": key.workflow})
-        counts[outcome] = counts.get(outcome, 0) + 1
+    names: list[str] = [*map(_outcome, outcomes)]
+    counts, lag = {name: names.count(name) for name in dict.fromkeys(names)}, None
+    if "applied" in counts:
+        lag = max(0, now - outcomes[names.index("applied")][0].at)
+        _lag.record(lag, {"workflow": key.workflow})
     logbook.count(key.workflow, counts, now, lag)
     for name, count in counts.items():
         tally[name] += count

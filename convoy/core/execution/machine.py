@@ -174,7 +174,7 @@ class Machine:
     def keep_if_plain(self) -> bool:
         """Keep what a rule did, if it only set flat fields and remembered things, with no wait."""
         state, effects, limit = self.state, self.effects, self.time_limit
-        assert effects and self.transaction
+        assert effects
         if effects.wanted or effects.is_numbered or (limit and limit.waited) or self.parked_in:
             return False
         if len(self.loaded) > 1 or state.pages.failure or not state.is_head_as_marked:
@@ -188,7 +188,7 @@ class Machine:
             return False
         self.loaded.clear()
         effects.close()
-        state.keep_for_history(self.transaction)
+        state.keep_for_history()
         self._written = state.payloads.written
         return True
 

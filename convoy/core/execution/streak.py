@@ -6,6 +6,9 @@ and one mark, which stays good while the rules leave the head alone, and its his
 
 The first transaction that does more, or fails, ends the streak. To the attempt it looks as if that
 one had been alone: it is saved or rolled back, and gets the verdict. No rule is run twice.
+
+The piece is not yet among the draft's bytes while the streak runs. It is no larger than its
+message, and so no larger than one transaction's entry can be, for which a commit always has room.
 """
 
 from collections.abc import Iterator

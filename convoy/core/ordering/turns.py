@@ -5,7 +5,7 @@ history. That is the usual case, and a pack's are then run together (`execution/
 Otherwise it joins the line, and `release` works from the front.
 """
 
-from itertools import count, repeat
+from operator import attrgetter
 
 from convoy.core.define.workflow import Parsed
 from convoy.core.execution import journal, streak
@@ -15,6 +15,9 @@ from convoy.core.ordering import crashes, expiry, holds, line, loops, sequence, 
 from convoy.core.storage import positions
 from convoy.core.storage.messages import TEST_OP, Transaction
 from convoy.core.storage.records import HELD, TOOK_EFFECT, Outcome, Queued
+
+_flaw, _op, _sequence = map(attrgetter, ("flaw", "op", "sequence"))
+_extras = attrgetter("reply", "origin", "end", "source")
 
 
 async def join(draft: Draft, queued: Queued, parsed: Parsed, fingerprint: str | None) -> None:
@@ -64,16 +67,17 @@ async def join_in_streaks(
 
 def _are_plain(draft: Draft, transactions: list[Transaction], contents: list[Parsed]) -> bool:
     """Whether each has nothing to go through but its rule, as the numbers are in order too."""
-    head, first = draft.head, transactions[0]
-    if head.erased or head.ended or head.suspects:
+    head, first, size = draft.head, transactions[0], len(transactions)
+    if head.erased or head.ended or head.suspects or any(map(_flaw, contents)):
         return False
-    numbers = repeat(None) if first.sequence is None else count(head.next_sequence)
-    for it, parsed, number in zip(transactions, contents, numbers, strict=False):
-        if it.reply or it.origin or it.end or it.sequence != number or it.source != first.source:
-            return False
-        if parsed.definition is None or parsed.definition.internal or it.op == TEST_OP:
-            return False
-    return True
+    if [*map(_extras, transactions)] != [(None, None, False, first.source)] * size:
+        return False
+    ops, start = set(map(_op, transactions)), head.next_sequence
+    if TEST_OP in ops or (
+        draft.workflow.has_internal_ops and any(map(draft.workflow.is_internal, ops))
+    ):
+        return False
+    return [*map(_sequence, transactions)] in ([None] * size, [*range(start, start + size)])
 
 
 async def catch_up(draft: Draft) -> None:

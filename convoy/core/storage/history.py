@@ -8,6 +8,7 @@ or after that number's name. Readers get a piece's transactions as the entries t
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Iterator
 from itertools import accumulate
+from operator import attrgetter
 
 from msgspec import Raw
 
@@ -18,20 +19,15 @@ from convoy.core.storage.records import Applied, Entry, Judged
 from convoy.core.storage.tree import Tree
 
 # To read one of its entries is to decode a whole piece, and a page is split only between pieces.
-_PIECE_BYTES = 8 * 1024
-_AROUND_FIELDS = 150
+_PIECE_BYTES = 3 * 1024  # of fields, which are a third or more of a transaction as a rule
+_fields = attrgetter("fields")
 _END = entries.end_of(entries.HISTORY)
 _read: jsontext.Reader[Entry | Applied] = jsontext.reader(Entry | Applied)
 
 
-def size_of(transaction: Transaction) -> int:
-    """About the bytes that it takes in a piece."""
-    return len(transaction.fields) + _AROUND_FIELDS
-
-
 def pieces(first: int, at: float, transactions: list[Transaction]) -> Iterator[tuple[str, Applied]]:
     """With their names, for transactions that are numbered from `first` on."""
-    ends, start = [0, *accumulate(map(size_of, transactions))], 0
+    ends, start = [0, *accumulate(map(len, map(_fields, transactions)))], 0
     while start < len(transactions):
         stop = max(start + 1, bisect_right(ends, ends[start] + _PIECE_BYTES) - 1)
         yield entries.history(first + stop - 1), Applied(at, transactions[start:stop])

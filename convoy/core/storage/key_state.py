@@ -120,11 +120,10 @@ class KeyState:
     def is_head_as_marked(self) -> bool:
         return self.head == self._marked
 
-    def keep_for_history(self, transaction: Transaction) -> None:
-        """Move the mark past an applied transaction, and set aside its number and its room."""
+    def keep_for_history(self) -> None:
+        """Move the mark past an applied transaction, and set aside a number for its entry."""
         self.payloads.mark()
         self.head.counter = self._marked.counter = self.head.counter + 1
-        self.payloads.written += history.size_of(transaction)
 
     def roll_back(self) -> None:
         self.payloads.undo()
@@ -191,7 +190,6 @@ class KeyState:
     def record_applied(self, first: int, at: float, transactions: list[Transaction]) -> None:
         """For those that `keep_for_history` has numbered, from `first` on."""
         self.recorded += len(transactions)
-        self.payloads.written -= sum(map(history.size_of, transactions))
         for name, piece in history.pieces(first, at, transactions):
             self.payloads.put(name, piece)
 
