@@ -7,10 +7,11 @@ And each one sends whatever the key still has unsent, which is how a crash after
 
 import asyncio
 from collections import Counter
-from dataclasses import dataclass
 from functools import partial
 from math import inf
 from typing import NamedTuple, get_args
+
+from msgspec import Struct
 
 from convoy.core.decide import Input, begin, decide
 from convoy.core.define.workflow import Workflow
@@ -42,8 +43,7 @@ from convoy.runtime.unreadables import Unreadables
 from convoy.runtime.wake_ups import WakeUp
 
 
-@dataclass(slots=True)
-class Trip:
+class Trip(Struct):
     """What the requests of one message share."""
 
     late_at: float = inf
@@ -70,8 +70,7 @@ class Seat(NamedTuple):
     """Its message has already committed the key, so what is cached is no mere guess."""
 
 
-@dataclass(slots=True)
-class _Visit:
+class _Visit(Struct):
     """One request's time with its key."""
 
     trip: Trip

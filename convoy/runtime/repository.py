@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import count, starmap
 
@@ -28,8 +27,7 @@ ASIDE = "w"
 _NONCE_BYTES = 6
 
 
-@dataclass(slots=True)
-class Loaded:
+class Loaded(msgspec.Struct):
     """A key's state, and the condition on which it can be committed."""
 
     state: KeyState

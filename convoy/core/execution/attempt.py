@@ -44,7 +44,7 @@ async def attempt(draft: Draft, machine: Machine, work: Awaitable[None]) -> Verd
         if raised is None or postponed:
             return POSTPONED
         verdict = _verdict_on(raised, draft, machine)
-    if effects and (effects.wanted or effects.is_numbered or raised):
+    if (raised or effects) and (effects := machine.open_effects()):
         effects.finish(verdict)
     if verdict.kind in ("accepted", "rejected"):
         versions.stamp(draft)

@@ -71,7 +71,6 @@ class Context:
     _sends = 0
 
     def __init__(self, machine: Machine, environment: Environment, held: bool) -> None:
-        self._effects = machine.effects
         self.held = held
         """Whether other transactions of this key are waiting. One of them may be a cancellation."""
         self._machine = machine
@@ -98,7 +97,7 @@ class Context:
     @property
     def http(self) -> Calls:
         """In a transaction, a request other than GET and HEAD is an effect."""
-        return Calls(self._environment.http, self._machine, self._effects)
+        return Calls(self._environment.http, self._machine, self._machine.open_effects())
 
     @property
     def settings(self) -> Mapping[str, str]:
@@ -135,8 +134,9 @@ class Context:
 
     def _own_effects(self) -> Effects:
         self._current()
-        assert self._effects is not None
-        return self._effects
+        effects = self._machine.open_effects()
+        assert effects is not None
+        return effects
 
     # Entities
 
@@ -291,8 +291,8 @@ class Context:
         `if_rejected` is an `op` and its fields, which come to this key if the send is rejected,
         skipped, or erased while it waits. A flaw in either raises `Malformed` here.
         """
-        if self._effects:
-            self._effects.refuse_within_step("context.send")
+        if effects := self._machine.effects:
+            effects.refuse_within_step("context.send")
         self._sends += 1
         ledger = self._environment.ledger
         sending.send(self._machine, ledger, self._sends, transaction, after, if_rejected)

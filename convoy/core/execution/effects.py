@@ -60,7 +60,7 @@ be rolled back. A handler's call and a step are effects, which have passed the g
 
 
 class Effects:
-    """Those of one attempt at one transaction. Most have none, so this costs little until used."""
+    """Those of one attempt at one transaction."""
 
     wanted = False
     """Whether the rules asked for any."""
@@ -76,10 +76,11 @@ class Effects:
     _outermost: Scope | None = None
     _writing: "asyncio.Future[None] | None" = None
 
-    def __init__(self, draft: Draft, transaction: Transaction) -> None:
+    def __init__(self, draft: Draft, transaction: Transaction, *, may_act: bool) -> None:
+        """`may_act` is whether the draft was clean when the transaction's turn began."""
         self._draft = draft
         self._transaction = transaction
-        self._may_act = draft.is_clean
+        self._may_act = may_act
 
     @property
     def idempotency_key(self) -> str:

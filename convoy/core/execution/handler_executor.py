@@ -29,7 +29,7 @@ class HandlerExecutor:
 
 
 async def _call(draft: Draft, machine: Machine, parsed: Parsed, context: Context) -> None:
-    handler, effects = draft.workflow, machine.effects
+    handler, effects = draft.workflow, machine.open_effects()
     assert isinstance(handler, Handler) and parsed.definition is not None and effects
     call = partial(parsed.definition.rule, parsed.op, context)
     await effects.open_call()

@@ -31,11 +31,12 @@ class LifecycleExecutor:
 async def attempt_op(draft: Draft, machine: Machine, work: Awaitable[None]) -> Verdict:
     """The verdict is on the machine's transaction."""
     verdict = await attempt(draft, machine, work)
-    transaction, effects = machine.transaction, machine.effects
-    assert transaction and effects
-    effectful = draft.environment.effectful
-    if effects.wanted or effectful:
-        (effectful.add if effects.wanted else effectful.discard)(transaction.op)
+    transaction, effectful = machine.transaction, draft.environment.effectful
+    assert transaction
+    if machine.effects and machine.effects.wanted:
+        effectful.add(transaction.op)
+    else:
+        effectful.discard(transaction.op)
     if machine.refused and (
         doubt := await journal.doubt(draft.state, transaction.id, verdict.reason)
     ):

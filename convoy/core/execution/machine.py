@@ -56,6 +56,7 @@ class Machine:
     refused = False
     """The transaction was rejected by the engine, and not by a rule."""
     time_limit: TimeLimit | None = None
+    effects: Effects | None = None
     _now: datetime | None = None
     _moves: tuple[Entity, ...] = ()
     _calls: dict[Any, str] | None = None
@@ -63,7 +64,7 @@ class Machine:
     def __init__(self, draft: Draft, transaction: Transaction | None = None) -> None:
         self.time = draft.clock()
         self.transaction = transaction
-        self.effects = None if transaction is None else Effects(draft, transaction)
+        self._draft, self._may_act = draft, draft.is_clean
         self.loaded: dict[str, tuple[Entity, Kept | None]] = {}
         self.saved: list[str] = []
         self.state = draft.state
@@ -92,6 +93,14 @@ class Machine:
             self._calls = {}
         self._calls[call] = name
         return call
+
+    def open_effects(self) -> Effects | None:
+        """None while monitor rules run."""
+        if self.effects is None and self.transaction:
+            self.effects = Effects(self._draft, self.transaction, may_act=self._may_act)
+            if self.state is ENDED:
+                self.effects.close()
+        return self.effects
 
     @property
     def now(self) -> datetime:
@@ -173,9 +182,8 @@ class Machine:
 
     def keep_if_plain(self) -> bool:
         """Keep what a rule did, if it only set flat fields and remembered things, with no wait."""
-        state, effects, limit = self.state, self.effects, self.time_limit
-        assert effects
-        if effects.wanted or effects.is_numbered or (limit and limit.waited) or self.parked_in:
+        state, limit = self.state, self.time_limit
+        if self.effects or self.parked_in or (limit and limit.waited):
             return False
         if len(self.loaded) > 1 or state.pages.failure or not state.is_head_as_marked:
             return False
@@ -187,15 +195,14 @@ class Machine:
         if self._entities.save_flat(state.payloads, name, entity, kept) is None:
             return False
         self.loaded.clear()
-        effects.close()
         state.keep_for_history()
         self._written = state.payloads.written
         return True
 
-    def turn_to(self, draft: Draft, transaction: Transaction) -> None:
+    def turn_to(self, transaction: Transaction) -> None:
         """Go on to the next transaction of a streak."""
-        self.time = draft.clock()
-        self.transaction, self.effects = transaction, Effects(draft, transaction)
+        self._draft.runs += 1
+        self.time, self.transaction, self._may_act = self._draft.clock(), transaction, False
         self.time_limit = self._now = self._calls = None
 
     def take_back(self) -> None:

@@ -64,5 +64,4 @@ async def _run(
         streak.at = machine.time
         streak.broken_by = turn = next(turns, None) if draft.has_room else None
         if turn:
-            draft.runs += 1
-            machine.turn_to(draft, turn[0])
+            machine.turn_to(turn[0])

@@ -94,9 +94,9 @@ class Tree:
         return False
 
     def put(self, name: str, value: object) -> None:
-        entries, data = self.root.entries, encode(value)
+        entries, data = self.root.entries, value if type(value) is Raw else Raw(encode(value))
         self._undo.append((name, entries.get(name)))
-        entries[name] = Raw(data)
+        entries[name] = data
         self.written += len(name) + len(data)
 
     def put_for_good(self, names: Iterable[str], values: Iterable[object]) -> None:
