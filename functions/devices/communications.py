@@ -86,6 +86,10 @@ async def tell_activity(outbound: Outbound, context: Context) -> None:
     activity = await fetch(context, Activity, outbound.activity)
     if activity.state == "communication_in_progress":
         await context.monitor(activity)
+        # A cancellation could leave nothing less in doubt by now, so the next exchange need not
+        # wait for a wake-up to be created. It is still sent only after this commit.
+        if activity.state == "connection_ready":
+            await context.monitor(activity)
 
 
 too_late_to_send = rules.wait_until(lambda outbound: outbound.not_after, "response_error")
