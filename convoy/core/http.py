@@ -19,7 +19,7 @@ class Headers(Mapping[str, str]):
     def __init__(self, given: Mapping[str, str]) -> None:
         self._values: dict[str, str] = {}
         for name, value in given.items():
-            before = self.get(name)
+            before = self._values.get(name.lower())
             self._values[name.lower()] = str(value) if before is None else f"{before}, {value}"
 
     def __getitem__(self, name: str) -> str:

@@ -163,6 +163,8 @@ def parse_unambiguous(body: bytes | str) -> Any:
                 raise value.error()
         return fields
 
+    if type(body) is bytes and (found := parse_if_sound([body])):
+        return found[0]
     return _parse(body, _OPTIONS | {"object_pairs_hook": checked})
 
 

@@ -71,7 +71,7 @@ class Bulkheads:
         name = origin(url)
         if len(self._hosts) > _MOST_HOSTS:  # as when URLs come from data
             self._hosts = {name: host for name, host in self._hosts.items() if host.in_flight}
-        host = self._hosts.setdefault(name, _Host())
+        host = self._hosts.get(name) or self._hosts.setdefault(name, _Host())
         if host.is_full:
             await asyncio.sleep(_PAUSE_SECONDS)  # or a rule that retries in a loop would spin
             raise SteppedBack(f"{name} has stalled, and other calls are waiting for it already.")
