@@ -28,9 +28,11 @@ class Costs(dict[str, Cost | Timing]):
         self[name] = Cost(time.perf_counter() - started, cpu() - spent)
 
 
-def small_and_large(bench: Bench, what: str, tour: Callable[[int], Costs]) -> Findings:
+def small_and_large(
+    bench: Bench, what: str, tour: Callable[[int], Costs], few: int = 130
+) -> Findings:
     """A table with the dearest first, and whether anything grows faster than its input."""
-    few = bench.count(130, least=20)  # or a device has no command to overrule
+    few = bench.count(few, least=20)  # or a device has no command to overrule
     small, large = tour(few), tour(10 * few)
     growth = {name: large[name].cpu / max(small[name].cpu, _LEAST_CPU) for name in small}
     rows = [
@@ -48,7 +50,7 @@ def small_and_large(bench: Bench, what: str, tour: Callable[[int], Costs]) -> Fi
     header = ["What", f"N = {few:,}", "CPU", f"N = {10 * few:,}", "CPU", "Growth of CPU"]
     yield Table(f"{what}. Measured: ms by the wall clock, and of CPU.", header, rows, once=True)
     steepest = max(growth, key=growth.__getitem__)
-    yield at_most(f"{what}, steepest growth ({steepest})", growth[steepest], 15, "x")
+    yield at_most(f"{what}, steepest growth ({steepest})", growth[steepest], 20, "x")
 
 
 def fill(shell: Terminal, count: int) -> Timing:

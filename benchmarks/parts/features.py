@@ -85,7 +85,7 @@ def by_commands(count: int) -> Costs:
         convoy("rewind ordered K wild")
         convoy("bulk retry plain --yes")
         convoy("bulk replace plain amount=1 --yes")
-        convoy("bulk correct tallies amount=-2 --yes", code=1)  # rejected again
+        convoy("bulk correct tallies amount=-2 --yes", code=1)  # which the rule refuses
         convoy("bulk dismiss tallies --yes")
         convoy("bulk move tallies --from items --to aside --yes")
         convoy("todos plain --json", lines=0)
@@ -172,6 +172,12 @@ def by_harness(count: int) -> Costs:
                     expect("the outcome", app.submit(line).status, "applied")
             with costs.of("`get`: N keys"):
                 counted = sum(app.get("tallies", f"K-{n}").count for n in range(count))
+            with costs.of("`order_by`: N on one key, a hundred a second"):
+                for line in jobs.lines("ordered", count, "K"):
+                    app.send(line)
+                    app.advance(milliseconds=10)
+                app.advance(seconds=jobs.HORIZON)
+            expect("what waits", [(it.waiting, it.todos) for it in app.keys("ordered")], [(0, 0)])
             with costs.of("`keys`"):
                 expect("keys", (counted, len(app.keys("tallies"))), (count, count + 1))
         with Harness() as app:

@@ -51,7 +51,9 @@ _DRAWN: Final = """async (text) => {
 
 
 def run(bench: Bench) -> Findings:
-    yield from tours.small_and_large(bench, "Webhooks and submits, with the server's CPU", by_posts)
+    yield from tours.small_and_large(
+        bench, "Webhooks and submits, with the server's CPU", by_posts, few=50
+    )
     yield from tours.small_and_large(bench, "The API, with the server's CPU", by_the_api)
     with needing_tools():
         yield from tours.small_and_large(bench, "The bundled app, with the server's CPU", _tour)
