@@ -64,9 +64,9 @@ def fill(shell: Terminal, count: int) -> Timing:
     return shell.run(held, expect=1)
 
 
-def readings(devices: int) -> list[dict[str, str]]:
-    """Register each, and read it on demand: two exchanges with the head-end."""
-    steps = ({"op": "register"}, {"op": "command", "command": "onDemandRead"})
+def commands(devices: int, command: str = "onDemandRead") -> list[dict[str, str]]:
+    """Register each, and command it. A reading takes two exchanges, and any other command one."""
+    steps = ({"op": "register"}, {"op": "command", "command": command})
     return [{"deviceId": f"M-{n}", **step} for n in range(devices) for step in steps]
 
 

@@ -209,7 +209,7 @@ def _tour(count: int) -> Costs:
 
 
 def _devices(shell: Terminal, count: int) -> _Timings:
-    ledger = tours.readings(count)
+    ledger = tours.commands(count)
     yield "`run`: N devices, each with a command", shell.run(ledger)
     yield "`export devices`", shell.convoy("export", "devices")
     tours.expect_carried_out(shell, count)

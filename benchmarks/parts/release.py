@@ -19,10 +19,11 @@ _Case = Callable[[Terminal, int], float]
 
 def run(bench: Bench) -> Findings:
     cases: dict[str, tuple[_Case, int, float]] = {
-        "A device's command": (_commands, 500, 0.5),
-        "A bursty transaction": (partial(_orders, bursty), 15_000, 1),
-        "A wide transaction": (partial(_orders, wide), 5000, 1),
-        "A hot transaction": (partial(_orders, hot), 20_000, 1),
+        "A device's reading": (partial(_commands, "onDemandRead"), 1000, 0.5),
+        "A device's connect": (partial(_commands, "remoteConnect"), 1500, 0.5),
+        "A bursty transaction": (partial(_orders, bursty), 30_000, 1),
+        "A wide transaction": (partial(_orders, wide), 10_000, 1),
+        "A hot transaction": (partial(_orders, hot), 40_000, 1),
     }
     with terminal() as shelf:
         with needing_tools():
@@ -54,8 +55,8 @@ def _orders(workload: Workload, shell: Terminal, count: int) -> float:
     return timing.cpu
 
 
-def _commands(shell: Terminal, count: int) -> float:
-    timing = shell.run(tours.readings(count))
+def _commands(command: str, shell: Terminal, count: int) -> float:
+    timing = shell.run(tours.commands(count, command))
     shell.convoy("export", "devices")
     tours.expect_carried_out(shell, count)
     return timing.cpu

@@ -22,6 +22,8 @@ from pydantic import BaseModel
 from convoy.core.define.lifecycle import Entity
 
 _IMMUTABLE = frozenset({NoneType, str, int, bool, float, Decimal, datetime, date, timedelta})
+_CONTAINERS = frozenset({list, dict})
+_FLAT = _IMMUTABLE | _CONTAINERS
 _SMALL_BYTES = 250
 _UNCONSTRAINED: list[tuple[dict[str, str], type]] = [
     ({"type": "str"}, str),
@@ -58,10 +60,11 @@ class Flat(Struct, frozen=True):
         if entity.__pydantic_extra__ != {} or entity.__pydantic_post_init__:  # as for private ones
             return None
         plain, values = _plain_fields(type(entity)), entity.__dict__
-        containers = [name for name, value in values.items() if type(value) not in _IMMUTABLE]
+        kinds = [*map(type, values.values())]
+        if not _FLAT.issuperset(kinds):
+            return None
+        containers = [*compress(values, map(_CONTAINERS.__contains__, kinds))]
         for value in map(values.get, containers):
-            if type(value) not in (list, dict):
-                return None
             if value and not _IMMUTABLE.issuperset(map(type, _parts(value))):
                 return None
         return cls(type(entity), values, containers, plain)

@@ -226,9 +226,10 @@ class Machine:
     async def target_in(self, returned: Any) -> str | None:
         """Where a rule leads, once it has run to its end."""
         if type(returned) is CoroutineType or isawaitable(returned):
-            if self.time_limit and self.time_limit.is_running:
+            if (limit := self.time_limit) and limit.is_running:
                 returned = await returned
-                self.time_limit.check()
+                if limit.waited:
+                    limit.check()
             else:
                 returned = await self.as_rules(returned)
         if returned is None or isinstance(returned, str):

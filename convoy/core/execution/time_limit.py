@@ -11,17 +11,14 @@ class TimeLimit:
     memory. So each is started by hand, and the timer is set only once one of them has to wait.
     """
 
-    __slots__ = ("_ends_at", "_timer", "is_running")
+    __slots__ = ("_ends_at", "_timer", "is_running", "waited")
 
     def __init__(self, seconds: float) -> None:
         self.is_running = False
         """A rule that this one sets off is under its timer, and needs only a `check`."""
+        self.waited = False
         self._ends_at = asyncio.get_running_loop().time() + seconds
         self._timer: asyncio.Timeout | None = None
-
-    @property
-    def waited(self) -> bool:
-        return self._timer is not None
 
     @property
     def expired(self) -> bool:
@@ -39,6 +36,7 @@ class TimeLimit:
                 waiting_for = next(steps)
             except StopIteration as end:
                 return end.value
+            self.waited = True
             async with asyncio.timeout_at(self._ends_at) as self._timer:
                 result = await _rest_of(steps, waiting_for)
         except Exception:
