@@ -2,7 +2,8 @@
 
 Rules work on what is *lent* to them, and `save` raises if that cannot be stored.
 A plain change to a flat entity (see `define/flat.py`) cannot fail to be stored, so it waits for
-`flush`, and a pack of 500 transactions writes its entity once.
+`flush`, and a pack of 500 transactions writes its entity once. Seeing that a change is plain pays
+only for an entity that is changed again and again, so monitor rules do not ask to `flatten` theirs.
 """
 
 from msgspec import Raw, Struct
@@ -34,26 +35,30 @@ class Entities:
         self._read_back: dict[str, Entity] = {}
         """What `save` read back from each snapshot, until it is lent."""
 
-    def lend(self, name: str) -> tuple[Entity, Kept] | None:
+    def lend(self, name: str, flatten: bool) -> tuple[Entity, Kept] | None:
         """None if it must be read from the key, and opened."""
         if kept := self._kept.get(name):
             if kept.flat:
                 return kept.flat.copy(), kept
             if name in self._read_back:
                 entity = self._read_back.pop(name)
-                kept = self._kept[name] = Kept(kept.snapshot, Flat.of(entity))
+                if flatten:
+                    kept = self._kept[name] = Kept(kept.snapshot, Flat.of(entity))
                 return (kept.flat.copy() if kept.flat else entity), kept
         return None
 
-    def open(self, name: str, lifecycle: Lifecycle, snapshot: Snapshot) -> tuple[Entity, Kept]:
+    def open(
+        self, name: str, lifecycle: Lifecycle, snapshot: Snapshot, flatten: bool
+    ) -> tuple[Entity, Kept]:
         entity = self._workflow.restore(lifecycle, snapshot)
         # What a migration, a new field or a renamed state has changed must be written.
-        is_as_stored = (
-            snapshot.version == self._workflow.version
+        flatten = (
+            flatten
+            and snapshot.version == self._workflow.version
             and len(entity.__pydantic_fields_set__) == len(entity.__dict__)
             and not lifecycle.renamed
         )
-        kept = Kept(snapshot, Flat.of(entity) if is_as_stored else None)
+        kept = Kept(snapshot, Flat.of(entity) if flatten else None)
         self._kept.setdefault(name, kept)
         return (kept.flat.copy() if kept.flat else entity), kept
 

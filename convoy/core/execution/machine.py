@@ -118,9 +118,9 @@ class Machine:
         """The entity, or None."""
         name = lifecycle.prefix + id
         if name not in self.loaded:
-            found = self._entities.lend(name)
+            found = self._entities.lend(name, flatten := self.transaction is not None)
             if not found and (snapshot := await self.state.snapshot(name)):
-                found = self._entities.open(name, lifecycle, snapshot)
+                found = self._entities.open(name, lifecycle, snapshot, flatten)
             # Another branch of a `gather` may have got it meanwhile, and all must share one copy.
             if found:
                 self.loaded.setdefault(name, found)
