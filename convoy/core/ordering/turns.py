@@ -108,11 +108,11 @@ async def release(draft: Draft) -> None:
         and draft.may_run
         and (holds.lets_through(draft) or crashes.is_charged(draft))
     ):
-        front = await state.peek(HELD)
-        assert front, "the line is counted longer than it is"  # rather than spin
-        for position, queued in front:
+        position = None
+        for position, queued in await state.peek_lazily(HELD):
             if not (draft.may_run and await take_turn(draft, position, queued)):
                 return
+        assert position, "the line is counted longer than it is"  # rather than spin
 
 
 async def withdraw(

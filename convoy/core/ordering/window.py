@@ -26,6 +26,7 @@ All these positions start with one `base`, which is a place at the end of the li
 the field came into force. So whatever joined the line under other rules goes first, in its order.
 """
 
+from itertools import takewhile
 from typing import Any
 
 from msgspec.structs import replace
@@ -182,9 +183,9 @@ async def keeps_back(draft: Draft, position: str, queued: Queued) -> bool:
     has_window = queued.since is not None and governs(draft, position)
     if order and has_window and position > window.ripe and not draft.head.hold:
         soonest = await state.payloads.first_under(entries.WINDOWS)
-        starts = {entries.position_of(name): float(bytes(raw)) for name, raw in soonest}
-        if not (ripe := [it for it, since in starts.items() if since <= window.closed]):
-            since = min(starts.values())
+        closed = takewhile(lambda it: float(bytes(it[1])) <= window.closed, soonest)
+        if not (ripe := [entries.position_of(name) for name, _ in closed]):
+            since = float(bytes(soonest[0][1]))
             until = since + order.seconds
             if window.wait is None or window.wait.until != until:
                 change(state, wait=Wait(since, until, look_at=max(until, draft.clock())))

@@ -1,6 +1,6 @@
 """One key in memory: its head, and typed access to its trees."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any, Self, TypeVar
 
@@ -291,13 +291,17 @@ class KeyState:
 
     async def peek(self, subqueue: str, after: str = "") -> list[tuple[str, Queued]]:
         """About a page of a subqueue, with positions. Empty only at its end."""
+        return [*await self.peek_lazily(subqueue, after)]
+
+    async def peek_lazily(self, subqueue: str, after: str = "") -> Iterator[tuple[str, Queued]]:
+        """For a caller that may stop at the first."""
         found = self.head.subqueues.get(subqueue)
         if found is None:
-            return []
+            return iter(())
         prefix = entries.queued(subqueue)
         start = prefix + max(found.floor, just_after(after))
         page = await self.payloads.scan(start, end_of(prefix))
-        return [(name.removeprefix(prefix), _queued(raw)) for name, raw in page]
+        return ((name.removeprefix(prefix), _queued(raw)) for name, raw in page)
 
     async def queued(self, subqueue: str, after: str = "") -> AsyncIterator[tuple[str, Queued]]:
         while page := await self.peek(subqueue, after):
