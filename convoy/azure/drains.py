@@ -14,7 +14,7 @@ from convoy.runtime.deadline import Allowance
 if TYPE_CHECKING:
     from convoy.app import Convoy
 
-SWEEP: Final = "dead_letter_sweep"
+PATROL: Final = "dead_letter_patrol"
 
 
 def add_drains(app: func.Blueprint, convoy: "Convoy", allowance: Allowance) -> None:
@@ -36,12 +36,12 @@ def add_drains(app: func.Blueprint, convoy: "Convoy", allowance: Allowance) -> N
     for queue in (LEDGER_QUEUE, *convoy.workflows):
         add_drain(queue)
 
-    # For a foreign queue the sweep is the only drain, and it must note the old ones at once.
+    # For a foreign queue the patrol is the only drain, and it must note the old ones at once.
     schedule = "0 * * * * *" if convoy.feeds else "0 */5 * * * *"
 
-    @app.function_name(SWEEP)
+    @app.function_name(PATROL)
     @app.timer_trigger(arg_name="timer", schedule=schedule, run_on_startup=bool(convoy.feeds))
-    async def sweep(timer: func.TimerRequest) -> None:
+    async def patrol(timer: func.TimerRequest) -> None:
         """Put back in line the dead letters that no trigger can."""
-        async with watched_invocation(SWEEP, allowance):
-            await dead_letters.sweep(convoy.engine())
+        async with watched_invocation(PATROL, allowance):
+            await dead_letters.patrol(convoy.engine())

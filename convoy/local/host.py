@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 import azure.functions as func
 from azure.functions.timer import TimerRequest
 
-from convoy.azure.drains import SWEEP
+from convoy.azure.drains import PATROL
 from convoy.core.errors import Misconfigured
 from convoy.core.execution.effects import within_rule
 from convoy.local.bus import LocalBus
@@ -20,8 +20,8 @@ from convoy.local.function import Function
 from convoy.local.host_options import HostOptions
 from convoy.local.listener import Listener, OnFailure, Receiver, logger
 from convoy.local.loader import App
+from convoy.local.patrol import PatrolTimer
 from convoy.local.routes import Route
-from convoy.local.sweeps import SweepTimer
 from convoy.ports import DEAD, Backend, current_backend
 
 _TAKEOVER_SECONDS: Final = 0.05  # between tries to take over from another process
@@ -55,11 +55,13 @@ class Host:
             for function in app.triggered_by("serviceBusTrigger")
         ]
         self._timers = []
-        self._sweep: SweepTimer | None = None
+        self._patrol: PatrolTimer | None = None
         for function in app.triggered_by("timerTrigger"):
-            if function.owner and function.name == SWEEP:  # messages wait for it, so it always runs
+            if (
+                function.owner and function.name == PATROL
+            ):  # messages wait for it, so it always runs
                 fire = partial(self._invoke, function, TimerRequest())
-                self._sweep = SweepTimer(app, function, broker, fire)
+                self._patrol = PatrolTimer(app, function, broker, fire)
             elif timers:
                 self._timers.append(function)
         for function in self._timers:
@@ -85,8 +87,8 @@ class Host:
                 await asyncio.sleep(_TAKEOVER_SECONDS)
             async with asyncio.TaskGroup() as tasks:
                 token = current_backend.set(self.backend)
-                if self._sweep:
-                    tasks.create_task(self._sweep.run())
+                if self._patrol:
+                    tasks.create_task(self._patrol.run())
                 for listener in self.listeners:
                     tasks.create_task(listener.run())
                 for function in self._timers:
@@ -209,8 +211,8 @@ class Host:
             # An invocation can outlive its message, if it has lost its lock.
             if busy := next((each for each in self.listeners if each.running), None):
                 await busy.quiet.wait()
-            elif self._sweep and self._sweep.is_behind:
-                await self._sweep.catch_up()
+            elif self._patrol and self._patrol.is_behind:
+                await self._patrol.catch_up()
             elif self._firing.locked():
                 async with self._firing:
                     pass

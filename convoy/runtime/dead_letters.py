@@ -1,8 +1,9 @@
 """Taking back what the broker gave up on.
 
 A trigger on each of Convoy's own dead-letter queues does that at once. But a trigger can be given
-no AMQP value other than text, and none may read a foreign queue's dead letters. A timer sweeps up
-those two kinds through the SDK. Either way, a dead letter goes only once it has been sent on.
+no AMQP value other than text, and none may read a foreign queue's dead letters. A timer, the
+*patrol*, takes those two kinds through the SDK. Either way, a dead letter goes only once it has
+been sent on.
 
 A recovered message usually holds its key for an operator: its sender may have let it expire on
 purpose, or older dead letters may still follow. A body that is an AMQP value is the exception. It
@@ -29,7 +30,7 @@ from convoy.runtime.side_by_side import all_of
 from convoy.runtime.sources.foreign_letters import ForeignLetters
 from convoy.runtime.sources.whole_queue import delivery_of
 
-_PATIENCE_SECONDS: Final = 30  # no more, as the next sweep cannot start until this one has ended
+_PATIENCE_SECONDS: Final = 30  # no more, as the next patrol cannot start until this one ends
 _PAGE: Final = 100
 
 
@@ -44,13 +45,13 @@ async def drain(engine: Engine, queue: str, received: Received) -> None:
             raise Unavailable(f"The dead letter {number} of {queue} could not be found.")
 
 
-async def sweep(engine: Engine) -> None:
+async def patrol(engine: Engine) -> None:
     take, feeds = engine.backend.bus.take_dead_letters, engine.declared.items()
-    sweeps: list[Callable[[], Awaitable[None]]] = []
-    sweeps += [partial(_sweep_feed, engine, name, it.feed) for name, it in feeds if it.feed]
+    patrols: list[Callable[[], Awaitable[None]]] = []
+    patrols += [partial(_patrol_feed, engine, name, it.feed) for name, it in feeds if it.feed]
     for name, queue in engine.queues.items():
-        sweeps.append(partial(take, queue, partial(_recover_own, engine, name)))
-    await all_of(patiently(each, _PATIENCE_SECONDS) for each in sweeps)
+        patrols.append(partial(take, queue, partial(_recover_own, engine, name)))
+    await all_of(patiently(each, _PATIENCE_SECONDS) for each in patrols)
 
 
 async def _recover_own(engine: Engine, queue: str, letter: Peeked) -> None:
@@ -61,7 +62,7 @@ async def _recover_own(engine: Engine, queue: str, letter: Peeked) -> None:
     _count(queue)
 
 
-async def _sweep_feed(engine: Engine, source: str, feed: Feed) -> None:
+async def _patrol_feed(engine: Engine, source: str, feed: Feed) -> None:
     outside = dataclasses.replace(engine.backend, bus=engine.outside)
 
     async def recover(letter: Peeked) -> None:
@@ -79,7 +80,7 @@ async def _sweep_feed(engine: Engine, source: str, feed: Feed) -> None:
         first = await engine.outside.peek(feed.path + DEAD, 0, 1)
         return progress is None or any(it.sequence_number <= progress.last_old for it in first)
 
-    await ForeignLetters(outside, feed.path).sweep(recover, engine.takeovers[source])
+    await ForeignLetters(outside, feed.path).patrol(recover, engine.takeovers[source])
 
 
 async def _forward(

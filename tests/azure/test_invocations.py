@@ -77,7 +77,7 @@ async def test_so_do_the_drains_even_when_they_fail_but_no_busy_function(exporte
             await function.handler(None)
         flushing |= {function.name} if exported else set()
     drains = {f"{queue}_dead_letters" for queue in ("ledger", "orders", "devices")}
-    assert flushing == {"monitor_batch", "dead_letter_sweep", *drains}
+    assert flushing == {"monitor_batch", "dead_letter_patrol", *drains}
 
 
 @pytest.mark.parametrize("trouble", ["fails", "hangs"])

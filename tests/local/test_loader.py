@@ -27,7 +27,7 @@ def test_an_app_loads_again_and_again(root):
     assert [f.name for f in first.functions] == [
         *("work", "dead", "tick", "a_thing", "rest"),
         *("ledger_processor", "jobs_consumer", "monitor_batch", "ledger_dead_letters"),
-        *("jobs_dead_letters", "dead_letter_sweep", "operator_api", "convoy_read"),
+        *("jobs_dead_letters", "dead_letter_patrol", "operator_api", "convoy_read"),
         *("convoy_submit", "operator_console"),
     ]
     assert first.functions[0].trigger["queueName"] == "work"

@@ -120,7 +120,7 @@ class Capture(KeyCopy):
                     self.add(row)
 
 
-async def sweep_table(store: Store) -> AsyncGenerator[Capture | Row, None]:
+async def capture_table(store: Store) -> AsyncGenerator[Capture | Row, None]:
     """Each key, and each row that is no key's. A copy is good until the next is asked for."""
     copy: Capture | None = None
     try:

@@ -11,7 +11,7 @@ from convoy.core.storage.messages import FORMAT
 from convoy.ports import Row, Store
 from convoy.runtime import installation
 from convoy.runtime.backup import archive, marker, table
-from convoy.runtime.backup.capture import TOO_BUSY, Capture, capturing, sweep_table
+from convoy.runtime.backup.capture import TOO_BUSY, Capture, capture_table, capturing
 from convoy.runtime.backup.cut import Cut
 from convoy.runtime.backup.reports import Flaw, Progress, Saved
 from convoy.runtime.engine import Engine
@@ -31,7 +31,7 @@ async def back_up(engine: Engine, path: Path, namespace: str, progress: Progress
     with archive.writing(path, header) as writer:
         others = _OtherRows(writer, saved := Saved())
         keys = _Keys(writer, saved, store, Cut(store, header.workflows, began))
-        async with aclosing(sweep_table(store)) as everything:
+        async with aclosing(capture_table(store)) as everything:
             async for it in everything:
                 if isinstance(it, Capture):
                     await keys.add(it)

@@ -17,7 +17,7 @@ from convoy.core.storage.records import Head
 from convoy.ports import Row, Store, Write
 from convoy.runtime import sidings
 from convoy.runtime.backup import marker, table
-from convoy.runtime.backup.capture import TOO_BUSY, Capture, sweep_table
+from convoy.runtime.backup.capture import TOO_BUSY, Capture, capture_table
 from convoy.runtime.backup.key_copy import head_in
 from convoy.runtime.backup.reports import Flaw, Progress, Verified
 from convoy.runtime.repository import Repository, announced_key
@@ -29,7 +29,7 @@ async def verify(store: Store, progress: Progress) -> Verified:
     await marker.require_finished(store)
     found = Verified()
     index = _Index(store, found)
-    async with aclosing(sweep_table(store)) as everything:
+    async with aclosing(capture_table(store)) as everything:
         async for it in everything:
             if isinstance(it, Capture):
                 found.keys += 1

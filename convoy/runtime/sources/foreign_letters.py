@@ -10,7 +10,7 @@ While old ones lie in front, new ones are only peeked at. They are recovered, no
 where they are. Once no old one is left, they are received and removed, as on Convoy's own queues.
 
 To peek at years of dead letters every minute would spend the namespace's credits. But what dies
-was sent recently, as a rule, and so lies at the end. Each sweep therefore looks at the end, and at
+was sent recently, as a rule, and so lies at the end. Each patrol therefore looks at the end, and at
 one page of the rest, a different page each time.
 """
 
@@ -47,7 +47,7 @@ class Progress(Struct):
     """How many old ones have been noted."""
     last_old: int = 0
     end: int = 0
-    """The sequence number from which each sweep looks."""
+    """The sequence number from which each patrol looks."""
     round: int = 0
     """Where the next page before that starts."""
     first: First | None = None
@@ -60,7 +60,7 @@ _read_progress = stamped_reader(Progress)
 
 
 class ForeignLetters:
-    """One sweep of `path`, on a back end that adds no prefix. Any call is safe to repeat."""
+    """One patrol of `path`, on a back end that adds no prefix. Any call is safe to repeat."""
 
     def __init__(self, backend: Backend, path: str) -> None:
         self._bus, self._store = backend.bus, backend.store
@@ -76,7 +76,7 @@ class ForeignLetters:
             self._progress, self._etag = _read_progress(row.data), row.etag
         return self._progress if row else None
 
-    async def sweep(self, recover: _Recover, takeover: Takeover) -> None:
+    async def patrol(self, recover: _Recover, takeover: Takeover) -> None:
         """Pass the new ones to `recover`."""
 
         async def recover_new(letter: Peeked) -> None:

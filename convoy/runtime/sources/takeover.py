@@ -1,16 +1,16 @@
 """Where Convoy took a queue over from its former reader.
 
-The host starts receiving as the app starts, without waiting for the first sweep. So a message of
+The host starts receiving as the app starts, without waiting for the first patrol. So a message of
 the backlog can die before the old dead letters are noted, and be mistaken for one of them. A dead
 letter does not say when it died, so this is inferred from its sequence number and its reason.
 
 Take the lowest number that the app has been given. Numbers have no gaps, so just below it lies an
 unbroken *run* of dead letters, often empty, and below that a message that the former reader
 completed. Convoy's backlog began no earlier than that run. From there on, a dead letter counts as
-Convoy's if it could have died between the app's start and the first sweep:
+Convoy's if it could have died between the app's start and the first patrol:
 
     Expired, or an AMQP value   Always, as it dies at once, before Python is called.
-    Out of deliveries           Only if the first sweep came late, as this takes an outage. Never
+    Out of deliveries           Only if the first patrol came late, as this takes an outage. Never
                                 in the run, as the app would have been given it.
 
 Mistaking an old one for Convoy's costs a hold and a to-do. The opposite would lose a message.
@@ -46,10 +46,10 @@ class First(Struct, frozen=True):
     number: int
     at: float
 
-    def may_be_convoys(self, letter: Peeked, first_sweep: float) -> bool:
+    def may_be_convoys(self, letter: Peeked, first_patrol: float) -> bool:
         """Apply the table above to a dead letter in the run, or after it."""
         if letter.reason == EXHAUSTED and letter.is_data:
-            return letter.sequence_number >= self.number and first_sweep > self.at + _LATE_SECONDS
+            return letter.sequence_number >= self.number and first_patrol > self.at + _LATE_SECONDS
         return letter.reason in (EXPIRED, EXHAUSTED)
 
     def merged(self, other: "First | None") -> "First":

@@ -133,7 +133,7 @@ class Run:
             expect(False, ONCE, "an old dead letter was recovered")
 
         backend = self.world.backend
-        await ForeignLetters(backend, path).sweep(
+        await ForeignLetters(backend, path).patrol(
             recover, Takeover(backend, path, self.world.app.convoy.queues[1])
         )
 

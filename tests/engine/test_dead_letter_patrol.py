@@ -60,7 +60,7 @@ def test_with_the_shipped_limit_a_value_body_holds_up_its_ledger_for_about_a_min
     send(app, "ledger", in_ledger(create(), form="text"), in_ledger(create(order="B")))
     app.run(asyncio.sleep(60))
     assert outcomes(app) == outcomes(app, "B") == (["create"], [], [])
-    assert depth(app, "ledger") == Depth(0, 0, 0)  # with no sweep, so it did not go round there
+    assert depth(app, "ledger") == Depth(0, 0, 0)  # with no patrol, so it did not go round there
 
 
 def test_a_dead_letter_that_is_not_text_is_kept_byte_for_byte(start):
@@ -97,7 +97,7 @@ def test_a_value_body_goes_behind_an_older_one_that_is_in_anothers_hands(start, 
     assert app.run(app.embedded.broker.accept("postings" + where, wait=1))
     send(app, "postings", posting(2, form="text"))
     app.run(asyncio.sleep(2))
-    app.run(app.embedded.host.fire_timers("dead_letter_sweep"))
+    app.run(app.embedded.host.fire_timers("dead_letter_patrol"))
     app.run(asyncio.sleep(2))
     assert erp.posted == [1, 2]
     app.advance(minutes=5)
@@ -268,7 +268,7 @@ def noting(asked, app):
     return noted
 
 
-def test_a_sweep_peeks_at_little_however_many_old_letters_there_are(tmp_path, monkeypatch):
+def test_a_patrol_peeks_at_little_however_many_old_letters_there_are(tmp_path, monkeypatch):
     with_old_letters(tmp_path, 900)
     with Harness(Erp().convoy, data=tmp_path) as app:
         app.settle()
@@ -279,7 +279,7 @@ def test_a_sweep_peeks_at_little_however_many_old_letters_there_are(tmp_path, mo
             return page
 
         monkeypatch.setattr(app.embedded.broker, "peek", counted)
-        app.run(app.embedded.host.fire_timers("dead_letter_sweep"))
+        app.run(app.embedded.host.fire_timers("dead_letter_patrol"))
         assert 0 < len(seen) <= 120
 
 
@@ -317,7 +317,7 @@ async def taken_over(folder, backlog, stuck=()):
         await bus.send("postings", backlog)
 
 
-def late_to_sweep(erp, folder, /, **outages):
+def late_to_patrol(erp, folder, /, **outages):
     class Late(Harness):
         async def _start(self, app):
             await asyncio.sleep(10)
@@ -337,10 +337,10 @@ def late_to_sweep(erp, folder, /, **outages):
     ids=["a value", "an expired session"],
 )
 @pytest.mark.parametrize("place", ["first", "last", "alone"])
-def test_a_backlog_that_dies_before_the_first_sweep_is_recovered(tmp_path, dying, place):
+def test_a_backlog_that_dies_before_the_first_patrol_is_recovered(tmp_path, dying, place):
     erp, sound = Erp(), posting(0, "B")
     taken_over(tmp_path, {"first": [*dying, sound], "last": [sound, *dying], "alone": dying}[place])
-    with late_to_sweep(erp, tmp_path, store=0.3) as app:
+    with late_to_patrol(erp, tmp_path, store=0.3) as app:
         app.advance(minutes=2)
         if place == "alone":
             send(app, "postings", sound)
@@ -356,7 +356,7 @@ def test_a_backlog_that_dies_before_the_first_sweep_is_recovered(tmp_path, dying
 def test_a_backlog_that_dies_in_an_outage_from_the_first_start_is_recovered(tmp_path):
     erp = Erp()
     taken_over(tmp_path, [posting(1), posting(2)])
-    with late_to_sweep(erp, tmp_path, store=100, erp=100) as app:
+    with late_to_patrol(erp, tmp_path, store=100, erp=100) as app:
         app.advance(minutes=120)
         release(app)
         assert (sorted(erp.posted), app.run(app.admin.load(app.key("OLD")))) == ([1, 2], None)
@@ -370,7 +370,7 @@ def test_so_is_one_whose_instance_never_reached_the_table(tmp_path, monkeypatch,
 
     erp = Erp()
     taken_over(tmp_path, [posting(1), *behind, posting(2, "B")])
-    with late_to_sweep(erp, tmp_path, store=200) as app:
+    with late_to_patrol(erp, tmp_path, store=200) as app:
         if trouble == "a wrong setting":
             monkeypatch.setattr(Convoy, "engine", refuse)
         app.run(asyncio.sleep(100 * 60))

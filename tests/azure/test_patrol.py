@@ -1,4 +1,4 @@
-"""Bodies that no trigger can take, sent by Microsoft's SDK and swept up through it."""
+"""Bodies that no trigger can take, sent by Microsoft's SDK and recovered through it."""
 
 import asyncio
 import json
@@ -53,7 +53,7 @@ async def test_text_values_are_read_from_the_ledger_and_from_a_subscription():
                 await client.get_queue_sender("ledger").send_messages(as_jms_sends_it("B"))
                 while front.bus.deaths.total() < 2:
                     await asyncio.sleep(0.05)
-                await host.fire_timers("dead_letter_sweep")
+                await host.fire_timers("dead_letter_patrol")
                 await host.until_idle()
 
             admin = app.convoy.admin(backend)
