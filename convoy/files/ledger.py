@@ -61,9 +61,9 @@ class LedgerFile:
         self._unsound -= 1
         text = self._text
         while self._unsound < 0 and (found := _LINES.match(text, self._at, self._at + _BLOCK)):
-            lines = found[1].split("\n")
-            values = jsontext.parse_if_sound(found[1].encode(errors="surrogatepass").split(b"\n"))
-            if values is None or set(map(type, values)) != {dict}:
+            lines = (block := found[1]).split("\n")
+            values = jsontext.parse_if_sound(block.encode(errors="surrogatepass").split(b"\n"))
+            if values is None or block.count("\n{") < len(lines) - 1:
                 self._unsound = len(lines)  # `_value` reads them, or says what is wrong
                 return
             self._at = found.start(1) - 1

@@ -169,3 +169,10 @@ def test_a_line_that_was_cut_short_is_named(convoy):
     result = convoy("run", convoy.file(GOOD + b'{"id": "2"\n' + GOOD))
 
     assert "the object that starts on line 2 may be cut short" in result.err
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_each_line_has_its_own_place(end):
+    file = LedgerFile(io.BytesIO(end.join(["{}", "{}", "  {}", "{}", ""]).encode()))
+    places = [file.place for _ in file]
+    assert places == [f"line {it}, column {3 if it == 3 else 1}" for it in range(1, 5)]
