@@ -81,7 +81,7 @@ async def restore(engine: Engine, file: Checked, namespace: str, *, keep_queued:
 
 async def _require_empty(store: Store) -> None:
     """An app that has only been started has left a few notes, which do not count."""
-    notes = ("pause", "route", "installation", "foreign", "passing")
+    notes = ("pause", "route", "foreign", "passing")
     async for row in table.rows_of(store.scan_table):
         if table.kind_of(row.partition) not in notes:
             raise Malformed(

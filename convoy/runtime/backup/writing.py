@@ -1,7 +1,7 @@
 """Putting a backup's rows into the store.
 
 A key's head goes last, and only if there is none, so that a key is either whole or absent, and
-none is overwritten.
+none is overwritten. Nor is the installation's row, as a running app would keep the id that it had.
 """
 
 from collections.abc import Iterator
@@ -49,9 +49,13 @@ def _commits(rows: Iterator[Row]) -> Iterator[list[Write]]:
             yield writes
             writes, size = [], 0
         write = Write(row.name, row.data, properties=row.properties)
-        writes.append(write._replace(etag=None) if row.name == HEAD else write)
+        writes.append(write._replace(etag=None) if _is_guarded(row.partition, row.name) else write)
         size += len(row.data)
     yield writes
+
+
+def _is_guarded(partition: str, name: str) -> bool:
+    return name == HEAD or table.kind_of(partition) == "installation"
 
 
 async def _write_large(
@@ -74,8 +78,9 @@ async def _write(store: Store, partition: str, writes: list[Write]) -> None:
 
 
 async def _is_there(store: Store, partition: str, first: Write) -> bool:
-    """Whether an earlier try has written this head."""
-    row = await table.read(store, partition, HEAD) if first.name == HEAD else None
+    """Whether an earlier try has written this row."""
+    is_guarded = _is_guarded(partition, first.name)
+    row = await table.read(store, partition, first.name) if is_guarded else None
     if row and row.data != first.data:
         raise Malformed(
             f"the app has written {partition!r} during the restore; stop the app and its"
