@@ -40,18 +40,25 @@ class Installation:
     def __init__(self, backend: Backend, workflows: Mapping[str, Addressing]) -> None:
         self.id = ""
         """Part of every idempotency key. It is empty until `confirm` has returned."""
+        self.is_checked = False
         self._store = backend.store
         self._workflows = workflows
-        self._once = Lease(backend.clock, inf, self._register)
+        self._registered = Lease(backend.clock, inf, self._register)
+        self._checked = Lease(backend.clock, inf, self._check)
 
     async def confirm(self) -> None:
         """Raises `Misconfigured` if this code would not find the keys where they are."""
-        self.id = await self._once.get() or await self._register()
+        self.id = await self._registered.get() or await self._register()
+        self.is_checked = True
 
     async def check(self) -> None:
-        """Like `confirm`, but it only looks."""
+        """Like `confirm`, but it only looks, as an operator's code may never be deployed."""
+        self.is_checked = await self._checked.get() or await self._check()
+
+    async def _check(self) -> bool:
         if row := await self._store.read(PARTITION, _ROW):
             _read_record(row.data).check(self._workflows)
+        return True
 
     async def _register(self) -> str:
         return _read_record((await register(self._store, self._workflows)).data).id

@@ -76,8 +76,8 @@ class Router:
         """
         if not requests:
             return
-        if not self.installation.id:
-            await self.installation.confirm()
+        if not self.installation.is_checked:
+            await self.installation.check()
         workflow = requests[0].key.workflow
         keeper, queue = self.routes[workflow], self._queues[workflow]
         ordered = due is None and Pack in map(type, requests)

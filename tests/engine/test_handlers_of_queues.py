@@ -13,7 +13,7 @@ from convoy.core.storage.messages import FORMAT, Action, Pack, Sweep
 from convoy.operate.operations import Operations
 from convoy.ports import Message, QueueOptions
 from convoy.testing import Harness
-from tests.engine.kit import judged, outcomes, todo_types
+from tests.engine.kit import create, judged, outcomes, todo_types
 from tests.support.stored import every_byte
 
 LOADED = {
@@ -229,6 +229,19 @@ def test_no_deployment_lets_a_key_with_capitals_overtake_its_hold(
     assert mended.bodies == []
     app.act(app.actions.skip(app.key("Acct")))
     assert mended.bodies == [second]
+
+
+def test_an_operators_draft_of_a_handler_does_not_bind_its_deployment(start, tmp_path):
+    with Harness(data=tmp_path) as app:
+        app.send(create())
+        draft = Convoy([*app.admin.workflows.values()])
+        draft.handler("erp", queue="postings")(lambda body, context: None)
+        app.run(Operations(draft.admin(app.embedded.backend), "me").control.sweep("orders"))
+    erp = Erp(**BY_FIELD)
+    app = start(erp.convoy, data=tmp_path)
+    app.run(app.embedded.broker.send("postings", [Message(b'{"key": "A"}', "m", "A")]))
+    app.run(asyncio.sleep(5))
+    assert erp.bodies == [{"key": "A"}]
 
 
 @pytest.mark.parametrize(("old", "new"), [("postings", "erp"), ("erp", "postings")])

@@ -29,7 +29,7 @@ class Addressing(NamedTuple):
             raise Misconfigured(
                 f"The keys of {name} {'ignore' if deployed.ignores_case else 'keep'} their case."
                 " With this change those with capitals would start afresh. Give the handler"
-                f" ignore_case={deployed.ignores_case}."
+                f" ignore_case={deployed.ignores_case}, or a new name."
             )
 
 
