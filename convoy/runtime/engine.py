@@ -103,6 +103,7 @@ class Engine:
             name: Dispatcher(name, it, self.router, backend) for name, it in self.consumers.items()
         }
         self.monitors = {w.name: Monitor(w, backend, settings, self.router) for w in workflows}
+        self._begun: set[str] = set()
 
     async def take(self, source: str, received: Received) -> None:
         """Forward what a source's queue has delivered, in that queue's order."""
@@ -129,8 +130,10 @@ class Engine:
 
     async def consume(self, queue: str, received: Received) -> None:
         self.router.lead()
-        if not self.installation.id:
+        if queue not in self._begun:
             await patiently(self.installation.confirm)
+            await patiently(self.monitors[queue].retiming.note)
+            self._begun.add(queue)
         if bundle := await self.bundle_in(queue, received.delivery):
             parent = telemetry.traceparent_in(received.delivery.properties)
             await self._dispatchers[queue].take(bundle, received.deliveries, parent)

@@ -82,9 +82,10 @@ def test_all_of_a_dict_is_its_content_but_how_it_is_addressed(app):
 
 def test_it_costs_one_read_and_then_one_write_for_each_transaction(app, monkeypatch):
     calls, perform = [], app.faults.perform
+    once = ("!paused", "!routes", "!installation", "!timing")
 
     async def noting(call, work):
-        if call.service != "bus" and call.target not in ("!paused", "!routes", "!installation"):
+        if call.service != "bus" and call.target not in once:
             calls.append(call.name)
         return await perform(call, work)
 

@@ -217,3 +217,31 @@ def test_retention_takes_in_the_keys_that_finished_before_it_was_on(start, tmp_p
     app = start(settings={"CONVOY_RETENTION_DAYS": "1"}, data=tmp_path)
     app.advance(days=2)
     assert [app.export(it)["state"] for it in "AB"] == ["erased", "open"]
+
+
+def test_a_deployment_that_is_undone_before_any_batch_leaves_no_deadline_behind(start):
+    app = start(days(1))
+    app.advance(hours=3, minutes=1)
+    app.restart(days(30))
+    app.send(tx("1", "buy"))
+    app.restart(days(1))
+    app.advance(days=1, hours=1)
+    assert app.entity("A").state == "lapsed"
+
+
+def test_a_timing_that_differs_in_each_process_still_reaches_every_key(idle, monkeypatch):
+    monkeypatch.setattr(retiming, "_PAGE_ROWS", 2)
+    monkeypatch.setattr(monitor, "_RUN_SECONDS", 0)
+    for process in range(3):
+        idle.restart(lapsing(timedelta(seconds=60 + process)))
+        idle.advance(minutes=15)
+    assert states(idle) == {"lapsed"}
+
+
+def test_progress_that_cannot_be_read_stops_nothing(idle):
+    idle.run(idle.embedded.backend.store.commit("!timing", [Write("orders", b"\xff")]))
+    idle.restart(days(1))
+    idle.send(tx("1", "buy", "F"))
+    assert idle.entity("F").state == "open"
+    idle.advance(days=1)
+    assert states(idle) == {"lapsed"}
