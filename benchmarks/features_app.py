@@ -14,6 +14,7 @@ class Tally(Entity):
 
 class Send(Op):
     to: str
+    amount: int
     hours: int = 0
 
 
@@ -35,8 +36,8 @@ def add(tally: Tally, op: Amount, context: Context) -> None:
 
 @tallies.op(when=_ALWAYS)
 def send(tally: Tally, op: Send, context: Context) -> None:
-    one = {"op": "add", "amount": 1}
-    context.send({"tally": op.to, **one}, if_rejected=one, after=timedelta(hours=op.hours))
+    add = {"tally": op.to, "op": "add", "amount": op.amount}
+    context.send(add, if_rejected={"op": "add", "amount": 1}, after=timedelta(hours=op.hours))
 
 
 @tallies.op(when=_ALWAYS)

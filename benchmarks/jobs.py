@@ -81,6 +81,8 @@ def from_the_ledger(count: int) -> Iterator[Job]:
     for name, hours, sends in ("Sends", 0, count), ("Delayed sends", 1, 0):
         sent = lines("tally", count, "K", op="send", to="K-{}", hours=hours)
         yield Job(f"{name}: one key to N", "tallies", sent, sends)
+    refused = lines("tally", count, "K", op="send", to="K-{}", amount=-1)
+    yield Job("Bounces: from N keys to one", "tallies", refused, 2 * count)
 
 
 def trouble(count: int) -> Lines:

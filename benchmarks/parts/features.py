@@ -82,6 +82,8 @@ def by_commands(count: int) -> Costs:
             convoy(text)
         convoy("restore copy --data restored")
         convoy("unreadables --retry", code=1)
+        convoy("bulk dismiss --type unreadable --yes")
+        convoy("unreadables --json", "`unreadables`, when none is left", lines=0)
         convoy("rewind ordered K wild")
         convoy("bulk retry plain --yes")
         convoy("bulk replace plain amount=1 --yes")
@@ -231,14 +233,11 @@ def _unreadables(shell: Terminal, count: int) -> _Timings:
 
 
 def _acknowledgments(shell: Terminal, count: int) -> _Timings:
-    async def replies() -> int:
-        async with open_embedded(load_app(ROOT), shell.data) as embedded:
-            return (await embedded.broker.depth("replies")).active
-
     asking = {"op": "create", "ack": "fullReceive", "ackQueue": "replies"}
     ledger = [{"orderId": f"A-{n}", **asking} for n in range(count)]
     yield "`run`: N orders, each acknowledged", shell.run(ledger)
-    expect("acknowledgments", asyncio.run(replies()), count)
+    yield "`messages replies`", shell.convoy("messages", "replies", "--json")
+    expect("acknowledgments", len([*shell.lines()]), count)
 
 
 def _payments(shell: Terminal, count: int) -> _Timings:

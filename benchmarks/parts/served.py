@@ -29,6 +29,8 @@ _OTHER_READS: Final = (
     "status", "work", "causes?of=held", "causes?of=todos", "search?text=K-1", "search?text=t7",
     "keys/count?workflow=plain", "unreadables/counts", "key?workflow=tallies&key=sending",
     "key/history?workflow=tallies&key=sending", "openapi.json",
+    "key/history/count?workflow=tallies&key=sending", "search/count?text=K-1",
+    "key/entities/count?workflow=tallies&key=sending", "unreadables/kept",
 )  # fmt: skip
 _LONG_ORDER: Final = "workflow=orders&key=H-0"
 _DEVICE: Final = "workflow=devices&key=M"
@@ -124,7 +126,7 @@ def by_the_api(count: int) -> Costs:
     async def tour(shell: Terminal) -> None:
         async def timed(path: str, items: int | None = None, **body: Any) -> None:
             found: list[Any] = []
-            with costs.of(f"`{path}` {body.get('action', '')}".strip(), server.cpu):
+            with costs.of(f"`{path}` {body.get('run', '')}".strip(), server.cpu):
                 page = await _call(api, path, **body)
                 while found.extend(page.get("items", ())) or (cursor := page.get("cursor")):
                     if body:
@@ -150,6 +152,7 @@ def by_the_api(count: int) -> Costs:
             for path in _OTHER_READS:
                 await timed(path)
             await timed("unreadable/retry", by="Ann")
+            await timed("bulk", count, action="dismiss", type="unreadable", run="unreadables")
             await timed("key/rewind", workflow="ordered", key="K", id="wild")
             await timed("todos?workflow=ordered", 0)
             await timed("sweep", count, workflow="plain")
