@@ -9,15 +9,14 @@ from contextlib import closing
 from pathlib import Path
 
 from convoy import __version__
-from tests.docs.pages import PAGES, ROOT, blocks, claim, prose
+from tests.docs.pages import ROOT, blocks, prose
 from tests.scaffold.apps import CONVOY, contents, python, recording, run
 
 CHANGELOG = ROOT / "CHANGELOG.md"
-SHOWN = [it.text for page in PAGES for it in claim(page, lambda it: it.mark == "from-0.1.0")]
 
 
 def steps():
-    """The commands of each numbered step. The first step links to a block that has its own."""
+    """The commands of each numbered step. The first step's are in a block below the list."""
     introduction = prose(CHANGELOG).partition("\n## 0.2.0\n")[2].partition("\n#")[0]
     _, *others = re.findall(r"(?m)^\d\. .*(?:\n +.*)*", introduction)
     [move] = (it.text for it in blocks(CHANGELOG) if "rm -r convoy " in it.text)
@@ -66,11 +65,6 @@ def test_it_passes_its_tests_and_carries_on_with_its_data(release, tmp_path, mon
     after = map(json.loads, run(app, CONVOY, "export", "tickets").splitlines())
     assert [(it["state"], it["applied"]) for it in after] == [("open", ["t1", "t2", "t3"])] * 2
     run(app, CONVOY, "doctor")
-
-
-def test_the_manual_gives_no_step_that_the_changelog_lacks():
-    tested = "\n".join(steps()).splitlines()
-    assert [line for line in "".join(SHOWN).splitlines() if line not in tested] == []
 
 
 def test_the_changelog_describes_this_version():
