@@ -62,7 +62,7 @@ _RULES = (
     ),
     _Rule(
         SERVICE_BUS + "maxConcurrentCalls", "16", lambda value: int(value) == 1, "1",
-        "dead letters are drained side by side",
+        "an instance recovers several dead letters at once",
     ),
     _Rule(
         "concurrency.dynamicConcurrencyEnabled", "false", lambda value: value.lower() == "false",

@@ -105,7 +105,7 @@ class Consumer:
     ) -> None:
         self.pause = PauseSwitch(backend, workflow.name)
         self.tally: Counter[str] = Counter()
-        """The outcomes that this instance has committed, and its `polls`."""
+        """The outcomes that this instance has committed, its `polls` and its `monitor_failed`."""
         self._backend = backend
         self._workflow = workflow
         self._router = router
@@ -260,6 +260,7 @@ class Consumer:
             now = self._backend.clock()
             telemetry.report(head.key, draft.outcomes, now, self.tally, self._logbook)
         self.tally["polls"] += draft.polls
+        self.tally["monitor_failed"] += draft.monitor_failures
         return follow_up
 
     async def _flush(self, loaded: Loaded, trace: str | None) -> Flushed | None:

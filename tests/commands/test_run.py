@@ -165,6 +165,16 @@ def test_a_run_ends_although_a_key_polls_for_ever(convoy, monkeypatch):
     assert result.lines[0]["outcomes"]["polls"] > 0
 
 
+def test_a_run_says_that_polls_fail_and_still_ends(convoy, monkeypatch):
+    monkeypatch.setattr(stalls, "PATIENCE_SECONDS", 0.5)
+    failing = TICKER.replace("lambda *_: None", "lambda *_: 1 / 0")
+    convoy.enter_app(failing.replace("states)])", "states)], retry=forever)"))
+
+    result = convoy("run", convoy.file({"clockId": "A", "op": "start"}))
+
+    assert "failed in a monitor rule" in result.out
+
+
 def test_a_run_sits_out_rounds_of_polls_that_each_outlast_its_patience(convoy, monkeypatch):
     monkeypatch.setattr(stalls, "PATIENCE_SECONDS", 0.5)
     monkeypatch.setattr(stalls, "DRAFT_SECONDS", -30)  # cancels the allowance for a slow rule

@@ -76,6 +76,7 @@ class Draft:
         self.outcomes: list[tuple[Transaction, Outcome]] = []
         """To be reported once the draft is committed, as are its `polls`."""
         self.polls = 0
+        self.monitor_failures = 0
         self.runs = 0
         self.had_effect = False
         self._recorded = state.recorded

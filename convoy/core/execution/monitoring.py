@@ -138,6 +138,7 @@ async def _retry_later(draft: Draft, name: str, watch: Watch, verdict: Verdict) 
         news = verdict.reason != await _last_reason(draft, watch)
     else:
         failures += 1
+        draft.monitor_failures += 1
         news = failures <= draft.workflow.retry.attempts
         poll_at = retries.after_failure(draft, failures) if news else None
     polled = Polled(now, *kind_and_id(name), verdict.reason, waiting)

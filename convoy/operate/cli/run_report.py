@@ -14,12 +14,13 @@ from convoy.runtime.unopened import Unopened
 _OUTCOMES = {
     "applied": "applied",
     "parked": "parked in a subqueue by a rule",
-    "duplicate": "seen before, so not judged again",
+    "duplicate": "duplicate, so not applied again",
     "dropped": "dropped, as they may repeat what was erased",
     "rejected": "rejected",
     "skipped": "skipped",
     "tested": "traced as a test",
     "polls": "polled on schedule",
+    "monitor_failed": "failed in a monitor rule; `convoy show` on the key says why",
 }
 
 
@@ -82,7 +83,7 @@ class Ran(NamedTuple):
         if (status := await site.operations.overview.status(seconds=1)).todos:
             todos = "at least " * (not status.complete) + counted(status.todos, "to-do")
             say(f"The folder has {todos}: {site.command('todos')}")
-        say(f"Nothing {'in the files ' if of_files else ''}is held, or awaits a correction.")
+        say(f"Nothing {'in the files ' if of_files else ''}is held or awaits a correction.")
         if tally(self.embedded)["duplicate"]:
             say("Each duplicate keeps its first outcome, which the export shows.")
         tallies = site.admin.tallies()

@@ -144,7 +144,8 @@ async def serve(
                 webhook = urljoin(address, f"{route_of(source)}?code={keys[function_name(source)]}")
                 say(f"The source {source} takes posts at {webhook}")
             for verb, right in (("submit", SUBMIT), ("read", READ)):
-                say(f"To {verb}, call {urljoin(address, right.route)} with {keys[right.function]}")
+                url, key = urljoin(address, right.route), keys[right.function]
+                say(f"To {verb}, call {url} with the header x-functions-key: {key}")
             say(f"Feed it with: {site.command('send', 'FILE')}")
             sys.stdout.flush()
 

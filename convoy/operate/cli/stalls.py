@@ -12,6 +12,7 @@ PATIENCE_SECONDS = 15.0
 """How long timers may keep setting timers, or a function keep failing, with nothing gained."""
 _POLL_ROUNDS = 5
 """How often a backlog of polls may go round, however long that takes, with nothing gained."""
+_NO_GAIN = ("polls", "monitor_failed", "retrying")
 
 
 def tally(embedded: Embedded) -> Counter[str]:
@@ -47,7 +48,7 @@ class Reading(NamedTuple):
             ledger=fed + depths[convoy.queues[0]].active,
             active=active,
             queued=active + sum(it.scheduled for it in depths.values()),
-            outcomes=counts.total() - counts["polls"] - counts["retrying"],
+            outcomes=counts.total() - sum(counts[it] for it in _NO_GAIN),
             polls=counts["polls"],
             failures=sum(listener.failed for listener in embedded.host.listeners),
         )
