@@ -8,6 +8,7 @@ be sound, so this is many times faster.
 """
 
 import json
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
@@ -192,6 +193,23 @@ def encode_given(value: Any, encode: Callable[[Any], bytes] = encode) -> bytes:
         except ValueError:
             raise Malformed("a value holds NaN or infinity, which JSON cannot express") from None
     return text
+
+
+def is_finite(value: Any) -> bool:
+    """False if a float or a decimal anywhere in it is NaN or infinite."""
+
+    def check(it: Any) -> bool:
+        if isinstance(it, dict | list | tuple):
+            return all(map(check, it.values() if isinstance(it, dict) else it))
+        if isinstance(it, Decimal):
+            return it.is_finite()
+        return not isinstance(it, float) or math.isfinite(it)
+
+    return check(msgspec.to_builtins(value, builtin_types=[Decimal], enc_hook=_as_float_or_none))
+
+
+def _as_float_or_none(value: object) -> float | None:
+    return float(value) if isinstance(value, float) else None  # NumPy's is a subclass
 
 
 def write_given(value: Any) -> bytes:

@@ -27,10 +27,10 @@ from convoy.operate.census import UNREADABLE
 from convoy.operate.choosing import BulkKind, Choices, Chosen
 from convoy.operate.lookup import checked, heads, hold_type, refuse_blanks, stored, workflow_named
 from convoy.operate.overview import Filter, index_of
-from convoy.operate.paging import Place, page_of, repeatable, walk
+from convoy.operate.paging import Place, check_limit, page_of, repeatable, walk
 from convoy.operate.results import KeyName, Page
 from convoy.operate.results.actions import BulkPage, Receipt, Target
-from convoy.operate.unreadables import Unreadables
+from convoy.operate.unreadables import Unreadables, as_they_came
 from convoy.runtime.admin import Admin
 from convoy.runtime.unreadables import Kept
 
@@ -79,7 +79,8 @@ class Bulk:
         `retry`, `skip` and `replace` choose held keys, and `type` is the hold's. `correct`
         and `dismiss` choose rejected transactions. `move` chooses what is in `source`, by
         default the blockers. `close` chooses to-dos, and `apply` the keys that have such a to-do.
-        With no `workflow`, and `unreadable` as its `type`, `dismiss` chooses unreadable messages.
+        With no `workflow`, and `unreadable` as its `type`, `dismiss` chooses unreadable messages,
+        and `retry` those of sources: all in one page, as they must go in the order they came.
         A parameter that does not fit the action is refused.
 
         For `replace` and `correct`, `fields` is laid over each transaction's own. For `apply` it
@@ -93,8 +94,8 @@ class Bulk:
         given = dict(vars(wanted), fields=fields, source=source, destination=destination)
         if workflow is None:
             _check_keyless(action, given)
-            found = await self._unreadables(wanted, only, cursor, limit)
-            targets = [await self._dismissed(it, preview=preview) for it in found.items]
+            found = await self._unreadables(action, wanted, only, cursor, limit)
+            targets = [await self._settled(action, it, preview=preview) for it in found.items]
             return BulkPage(action, run, targets, found.cursor)
         definition = workflow_named(self._admin, workflow)
         name = definition.name
@@ -180,26 +181,34 @@ class Bulk:
 
     @repeatable
     async def _unreadables(
-        self, wanted: Filter, only: list[str] | None, cursor: str | None, limit: int
+        self,
+        action: BulkKind,
+        wanted: Filter,
+        only: list[str] | None,
+        cursor: str | None,
+        limit: int,
     ) -> Page[Kept]:
         admin = self._admin
 
         def matches(kept: Kept) -> bool:
-            return kept.status == "open" and wanted.takes_todo(
-                census.todo_of_unreadable(admin, kept)
-            )
+            todo = census.todo_of_unreadable(admin, kept)
+            return kept.status == "open" and action in todo.actions and wanted.takes_todo(todo)
 
+        if only is None and action == "retry":
+            check_limit(limit)
+            found = [it async for it in admin.unreadables.open()]
+            return Page(as_they_came(filter(matches, found)), None)
         if only is None:
             each = admin.unreadables.open(Place.read(cursor).item)
             looks = ((Place(it.id), it if matches(it) else None) async for it in each)
             return await page_of(looks, limit)
         ids, pinned = dict.fromkeys(it.item for it in choosing.places_in(only)), {*only}
-        found = filter(None, [await admin.unreadables.get(id) for id in ids])
+        found = as_they_came(filter(None, [await admin.unreadables.get(id) for id in ids]))
         return Page(
             [it for it in found if matches(it) and choosing.token_of_unreadable(it) in pinned], None
         )
 
-    async def _dismissed(self, kept: Kept, *, preview: bool) -> Target:
+    async def _settled(self, action: BulkKind, kept: Kept, *, preview: bool) -> Target:
         """It has no key to ask, so it is done at once."""
         target = Target(
             None, f"{kept.reason} ({kept.id})", None, choosing.token_of_unreadable(kept)
@@ -207,11 +216,23 @@ class Bulk:
         if preview:
             return target
         try:
-            await Unreadables(self._admin, self._by).dismiss(kept.id)
-            receipt = Receipt(None, kept.id, "done", f"unreadable message {kept.id} is dismissed")
+            what = await self._settle(action, kept.id)
+            receipt = Receipt(None, kept.id, "done", f"unreadable message {kept.id} is {what}")
         except Refused as refusal:
             receipt = Receipt(None, kept.id, "refused", str(refusal))
         return replace(target, id=kept.id, receipt=receipt)
+
+    async def _settle(self, action: BulkKind, id: str) -> str:
+        unreadables = Unreadables(self._admin, self._by)
+        if action == "dismiss":
+            await unreadables.dismiss(id)
+            return "dismissed"
+        retried = await unreadables.retry(id)
+        for it in retried.unreadable:
+            raise Refused(f"message {id} is still unreadable: {it.reason}")
+        if not retried.read:
+            raise Refused(f"unreadable message {id} was settled meanwhile")
+        return "read and sent on"
 
     async def _with_receipts(self, targets: list[Target], tickets: list[Ticket]) -> list[Target]:
         actions = Actions(self._admin, self._by)
@@ -279,9 +300,15 @@ def _target(chosen: Chosen, ticket: Ticket | None) -> Target:
     return Target(KeyName.of(chosen.key), chosen.about, ticket.id if ticket else None, chosen.token)
 
 
+def _is_keyless(action: BulkKind, given: dict[str, Any]) -> bool:
+    return action in ("retry", "dismiss") and given["type"] == UNREADABLE
+
+
 def _check_keyless(action: BulkKind, given: dict[str, Any]) -> None:
-    if (action, given["type"]) != ("dismiss", UNREADABLE):
-        raise Malformed(f"give a workflow; only dismiss with the type {UNREADABLE} takes none")
+    if not _is_keyless(action, given):
+        raise Malformed(
+            f"give a workflow; only retry and dismiss of the type {UNREADABLE} take none"
+        )
     for name, value in given.items():
         if value is not None and name not in ("type", "error", "group"):
             raise Malformed(f"unreadable messages are chosen by error and group, and not by {name}")
@@ -289,7 +316,7 @@ def _check_keyless(action: BulkKind, given: dict[str, Any]) -> None:
 
 def _check_fit(action: BulkKind, given: dict[str, Any]) -> None:
     """To ignore a parameter would be to act on something other than what the caller meant."""
-    if (action, given["type"]) == ("dismiss", UNREADABLE):
+    if _is_keyless(action, given):
         raise Malformed("unreadable messages belong to no workflow; leave it out")
     takes = _TAKES[action]
     for name, value in given.items():

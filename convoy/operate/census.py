@@ -126,4 +126,5 @@ def todo_of_unreadable(admin: Admin, kept: Kept) -> TodoView:
     text, at = f"A message could not be read: {kept.reason}", moment(kept.at)
     role = next(iter(admin.workflows.values())).role
     about = None, kept.id, UNREADABLE, role, text, at
-    return TodoView(*about, None, False, group_of(text), actions=["dismiss"])
+    view = TodoView(*about, None, False, group_of(text))
+    return replace(view, actions=["retry", "dismiss"] if kept.source else ["dismiss"])

@@ -38,6 +38,7 @@ from convoy.operate.results.keys import (
     HoldView,
     KeyDetail,
     ParkedView,
+    SendView,
     StepView,
     TodoView,
     TransactionView,
@@ -45,8 +46,8 @@ from convoy.operate.results.keys import (
 )
 from convoy.operate.results.lists import ListedKey
 from convoy.operate.search import search
-from convoy.operate.sends import waiting_sends
-from convoy.operate.summaries import summarise, with_summaries
+from convoy.operate.sends import number_waiting, waiting_sends
+from convoy.operate.summaries import count_rows, summarise, with_summaries
 from convoy.runtime.admin import Admin
 from convoy.runtime.listing import Wanted
 
@@ -156,11 +157,15 @@ class Keys:
             await offers.for_key(state, workflow),
             await _steps(state),
             head.todos,
-            await page_of(
-                ((Place(at), it) async for at, it in waiting_sends(state, "")), _FIRST_FEW
-            ),
+            await _sends(state, "", _FIRST_FEW),
             route.layout.lane_of(key) if route and route.layout.lanes else None,
+            number_waiting(state),
         )
+
+    @repeatable
+    async def count_table(self, key: Key, title: str) -> Count:
+        """How many rows a table of a key's summary has. It takes one call."""
+        return Count(await count_rows(self._admin, await stored(self._admin, key), title), None)
 
     @repeatable
     async def history(
@@ -206,6 +211,13 @@ class Keys:
     ) -> Page[TodoView]:
         """A key's open to-dos."""
         return await self._todos(await stored(self._admin, key), Place.read(cursor).item, limit)
+
+    @repeatable
+    async def sends(
+        self, key: Key, *, cursor: str | None = None, limit: int = PAGE_SIZE
+    ) -> Page[SendView]:
+        """A key's sends that are delayed, or have yet to leave."""
+        return await _sends(await stored(self._admin, key), Place.read(cursor).item, limit)
 
     @repeatable
     async def entities(
@@ -300,6 +312,10 @@ async def _subqueue(
             yield Place(position), None if parked.spent else ParkedView.of(position, parked, order)
 
     return await page_of(looks(), limit, _weight)
+
+
+async def _sends(state: KeyState, after: str, limit: int) -> Page[SendView]:
+    return await page_of(((Place(at), it) async for at, it in waiting_sends(state, after)), limit)
 
 
 async def _steps(state: KeyState) -> list[StepView]:

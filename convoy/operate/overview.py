@@ -15,8 +15,17 @@ from convoy.operate.causes import of_holds, of_todos
 from convoy.operate.census import UNREADABLE
 from convoy.operate.groups import group_of
 from convoy.operate.lookup import hold_type, refuse_blanks, workflow_names
-from convoy.operate.paging import PAGE_SIZE, Looks, Place, check_limit, page_of, repeatable, walk
-from convoy.operate.results import KeyName, Page
+from convoy.operate.paging import (
+    MAX_PAGE_SIZE,
+    PAGE_SIZE,
+    Looks,
+    Place,
+    check_limit,
+    page_of,
+    repeatable,
+    walk,
+)
+from convoy.operate.results import Count, KeyName, Page
 from convoy.operate.results.keys import HeldFor, HoldView, SendView, TodoView
 from convoy.operate.results.lists import Causes, CauseView, HeldKey, SubqueueView
 from convoy.operate.results.status import Status, Work
@@ -253,6 +262,11 @@ class Overview:
         """The sends between keys that are delayed, or that their receiver's queue has not taken."""
         names, start = workflow_names(self._admin, workflow), Place.read(cursor)
         return await page_of(walk(self._admin, names, "due", waiting_sends, start), limit)
+
+    async def count_sends(self, workflow: str | None = None, *, cursor: str | None = None) -> Count:
+        """How many sends wait, a stretch at a time."""
+        page = await self.sends(workflow, cursor=cursor, limit=MAX_PAGE_SIZE)
+        return Count(len(page.items), page.cursor)
 
 
 def index_of(subqueue: str | None) -> Reason:

@@ -11,6 +11,12 @@ from convoy.operate.results.keys import SendView, TransactionView
 _UNSENT = entries.OUTGOING + sends.KEYS_OF
 
 
+def number_waiting(state: KeyState) -> int:
+    head = state.head
+    unsent = (it.count for to, it in head.outbox.items() if to.startswith(sends.KEYS_OF))
+    return sum(unsent) + (head.delayed.count if head.delayed else 0)
+
+
 async def waiting_sends(state: KeyState, after: str) -> AsyncIterator[tuple[str, SendView]]:
     """With the names of their entries, which they are in the order of."""
     head = state.head

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from itertools import islice
+from collections.abc import Iterable
 
 from msgspec.structs import asdict, replace
 
@@ -29,7 +29,6 @@ from convoy.runtime.admin import Admin
 from convoy.runtime.unreadables import CORRECTION, Kept, Status
 
 _EXCERPT_BYTES = 200
-_MOST_LINKS = 20
 
 
 class Unreadables:
@@ -81,7 +80,12 @@ class Unreadables:
         view = asdict(replace(_view(kept), excerpt=_excerpt(body)))
         became = [await self._fate(*each) for each in kept.became]
         return UnreadableDetail(
-            **view, text=text, body=body, properties=kept.properties, became=became
+            **view,
+            text=text,
+            body=body,
+            properties=kept.properties,
+            became=became,
+            transactions=kept.transactions,
         )
 
     async def _fate(self, key: Key, id: str) -> Became:
@@ -122,13 +126,14 @@ class Unreadables:
         """Have a source's present code read a message again or, with no id, all that are open.
 
         They are read in the order in which they came. Those that it still cannot read stay open.
+        `bulk` does the same for a group, or for those that a preview counted.
         """
         if id is None:
             chosen = [kept async for kept in self._admin.unreadables.open() if kept.source]
         elif not (chosen := [await self._still_open(id)])[0].source:
             raise Refused(f"unreadable message {id} is not from a source; correct it instead")
         read, failures = 0, []
-        for kept in sorted(chosen, key=lambda it: (it.at, it.place or ())):
+        for kept in as_they_came(chosen):
             body = await self._admin.unreadables.body(kept.id)
             try:
                 unpacked = read_again(self._admin, kept, body)
@@ -166,7 +171,7 @@ class Unreadables:
     @repeatable
     async def _close(self, id: str, status: Status, sent: Unpacked | None = None) -> UnreadableView:
         by_key = sent.transactions.items() if sent else ()
-        became = tuple(islice(((key, it.id) for key, its in by_key for it in its), _MOST_LINKS))
+        became = [(key, it.id) for key, its in by_key for it in its]
         await self._admin.unreadables.close(id, status, self._by, became)
         return _view(await self._kept(id))
 
@@ -181,6 +186,10 @@ class Unreadables:
         if kept.status != "open":
             raise Refused(f"unreadable message {id} was already {kept.status} by {kept.by}")
         return kept
+
+
+def as_they_came(messages: Iterable[Kept]) -> list[Kept]:
+    return sorted(messages, key=lambda it: (it.at, it.place or ()))
 
 
 def read_again(admin: Admin, kept: Kept, body: bytes) -> Unpacked:

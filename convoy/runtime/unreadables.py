@@ -6,7 +6,7 @@ does not bring the body back.
 """
 
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -31,6 +31,7 @@ CORRECTION = "correction-"
 """A correction's message id is this, and the id of what it corrects."""
 _ID = re.compile(r"[0-9a-f.-]{1,64}")
 _CHECKED = 100
+_MOST_LINKS = 20
 _MOST_EQUALS = 10_000  # so that the record fits its row
 Status = Literal["open", "corrected", "dismissed", "erased"]
 
@@ -61,6 +62,8 @@ class Kept(msgspec.Struct, frozen=True, omit_defaults=True):
     """An operator has begun to send it on, so its file's rerun must not."""
     equals: tuple[int, ...] = ()
     """The numbers of later messages with its MessageId and body, which may be resends or news."""
+    transactions: int = 0
+    """How many were sent in its place."""
 
     def as_delivered(self, body: bytes) -> Delivery:
         return Delivery(
@@ -156,7 +159,7 @@ class Unreadables:
         return True
 
     async def close(
-        self, id: str, status: Status, by: str, became: tuple[tuple[Key, str], ...] = ()
+        self, id: str, status: Status, by: str, became: Sequence[tuple[Key, str]] = ()
     ) -> None:
         """Mark it corrected or dismissed, which keeps its body, or erase it."""
         row = await self._store.read(RECORDS, id)
@@ -165,9 +168,10 @@ class Unreadables:
         kept = _read_kept(row.data)
         if status == "erased":
             kept = replace(kept, status=status, by=by, reason="", session="", message="")
-            kept = replace(kept, properties={}, became=())
+            kept = replace(kept, properties={}, became=(), transactions=0)
         elif kept.status == "open":
-            kept = replace(kept, status=status, by=by, became=became)
+            first = tuple(became[:_MOST_LINKS])
+            kept = replace(kept, status=status, by=by, became=first, transactions=len(became))
         await self._store.commit(RECORDS, [Write(id, encode(kept), row.etag)])
         if kept.status == "erased":
             await self._delete_body(id)

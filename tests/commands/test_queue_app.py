@@ -126,3 +126,26 @@ def test_reading_again_tells_of_a_rejection_that_comes_of_it(app, monkeypatch):
 
     again = app("unreadables", "--retry")
     assert (again.code, again.out.count("no such account")) == (1, 1)
+
+
+def test_messages_are_read_again_in_bulk_once_they_are_counted(app, monkeypatch):
+    put(app, "events", *[b'{"n": %d}' % n for n in range(6)], b"{}")
+    app("run")
+    (app.folder / "function_app.py").write_text(APP.replace("FIELD", "n"))
+    monkeypatch.setenv("DEPLOYMENT", "2")
+
+    again = app("bulk", "retry", "--type", "unreadable", stdin=b"y\n")
+
+    assert (again.code, "Retry all that matches (7)?" in again.err) == (1, True)
+    assert "6 done, 1 refused" in again.out and "is still unreadable" in again.out
+    printed = (again.out + again.err).splitlines()
+    assert [it[-1] for it in printed if it.startswith("posting")] == [*"012345"]
+
+
+def test_a_long_list_of_unreadables_says_how_long_it_is(app):
+    put(app, "events", *[b"{}"] * 202)
+    app("run")
+    app("unreadables", app("unreadables", "--json").lines[0]["id"], "--dismiss")
+
+    assert "These are the first 200 of 201." in app("unreadables").out
+    assert "These are the first 200 of 202." in app("unreadables", "--all").out

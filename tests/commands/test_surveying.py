@@ -53,6 +53,7 @@ def test_a_list_that_is_cut_short_says_how_long_it_is(convoy):
 
     for command in (
         ["held"],
+        ["subqueues"],
         ["todos", "orders"],
         ["search", "k-"],
         ["keys", "orders", "--prefix", "K"],
@@ -63,3 +64,47 @@ def test_a_list_that_is_cut_short_says_how_long_it_is(convoy):
     assert "Entities, 20 of 25" in convoy("show", "devices", "M").out
     [whole] = convoy("show", "devices", "M", "--entities", "--json").lines
     assert len(whole["detail"]["entities"]) == 25
+    assert whole["totals"]["entities"] == 25
+    [long] = convoy("show", "orders", "L", "--json").lines
+    assert (len(long["history"]), long["totals"]["history"]) == (50, 60)
+    assert "These are the first 200 of 201." in convoy("bulk", "skip", "orders", "--dry-run").out
+
+
+WORKFLOWS = """
+from convoy import Convoy
+from tests.operate.desk import reminders
+
+
+async def rows():
+    for number in range(130):
+        yield number
+
+
+async def summary(view):
+    return {"Rows": rows()} if view.key.id == "A" else await export(view)
+
+
+async def export(view):
+    return {"ratio": 1 if view.key.id == "A" else float("nan")}
+
+
+convoy = Convoy([reminders(summary=summary, export=export)])
+"""
+
+
+def test_sends_and_tables_have_totals_and_nan_is_an_error(convoy):
+    convoy.enter_app(WORKFLOWS)
+    sends = [{"name": name, "op": "remind", "count": n} for name, n in [("A", 202), ("C", 1)]]
+    convoy("run", convoy.file(*sends))
+
+    assert "These are the first 200 of 203." in convoy("sends").out
+    assert "These are the first 200 of 202." in convoy("sends", "reminders", "A").out
+    shown = convoy("show", "reminders", "A").out
+    assert "Sends, 20 of 202" in shown and "Rows, 100 of 130" in shown
+    detail = convoy("show", "reminders", "A", "--json").lines[0]["detail"]
+    assert (detail["waitingSends"], detail["summary"]["tables"][0]["total"]) == (202, 130)
+
+    assert "failed: it gave NaN or infinity" in convoy("keys", "reminders", "--summaries").out
+    export = convoy("export", "reminders")
+    assert (export.code, ["exportError" in it for it in export.lines]) == (1, [False, True])
+    assert "left out of 1 line" in export.err

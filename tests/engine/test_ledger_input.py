@@ -117,12 +117,14 @@ def test_a_transaction_with_no_key_is_kept_and_the_ledger_goes_on(app, item, why
         (b"@\x06string\x083http://schemas.microsoft.com/2003/10/Serialization/\x99{}", "@\\x06str"),
         (base64.b64encode(TEXT.encode()), "W3siaWQi"),
         (b"\xff\xfe\x00\xd8\x1b[2J", "\\xff\\xfe"),
-        (b"", "b''"),
+        (b"", "; it is empty"),
+        ("Grüße".encode() + "é".encode() * 99, f"; it starts 'Grüße{'é' * 55}'"),
+        (rb"C:\udc", r"; it starts 'C:\\udc'"),
         (b"[" * 200_000, "nested too deeply"),
         (b'{"amount": 1e99999999999999999999}', "exponent is out of range"),
         (b'{"x": "%s", "transactions": [%s{}]}' % (b"x" * 99_000, b"{}," * 50_000), "defaults"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_body_that_is_not_a_ledger_is_kept_as_received(app, body, shown):
     app.send(body)

@@ -1,5 +1,6 @@
 """An app in virtual time with an operator at it, and a small workflow that uses every feature."""
 
+from datetime import timedelta
 from functools import partial
 
 from convoy import NEW, Amount, Entity, Lifecycle, Op, Reject, State, Workflow
@@ -41,10 +42,14 @@ class Credit(Op):
     amount: Amount
 
 
-def tabs(service):
+class Remind(Op):
+    count: int
+
+
+def tabs(service, **options):
     """`call` fails until `service["up"]`, `stash` parks, and `flag` raises a to-do."""
     lifecycle = Lifecycle(Tab, {"open": State(resting=True)})
-    workflow = Workflow("tabs", "tabId", [lifecycle])
+    workflow = Workflow("tabs", "tabId", [lifecycle], **options)
     anytime = (NEW, "open")
 
     @workflow.op(when=anytime)
@@ -68,5 +73,18 @@ def tabs(service):
     def credit(tab, op: Credit, context):
         """Give the customer something back."""
         tab.credit += op.amount
+
+    return workflow
+
+
+def reminders(**options):
+    """A transaction sets `count` sends to the key `B`, for tomorrow."""
+    lifecycle = Lifecycle(Tab, {"open": State(resting=True)})
+    workflow = Workflow("reminders", "name", [lifecycle], **options)
+
+    @workflow.op(when=(NEW, "open"))
+    def remind(tab, op: Remind, context):
+        for _ in range(op.count):
+            context.send({"name": "B", "op": "remind", "count": 0}, after=timedelta(days=1))
 
     return workflow

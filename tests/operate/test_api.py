@@ -223,7 +223,10 @@ def test_under_the_core_tools_it_answers_only_to_this_machines_name(app, monkeyp
 
 
 def test_every_route_in_the_openapi_document_answers_with_the_fields_that_it_lists():
-    with Client(tabs({"up": False}), versioned().workflow) as app:
+    async def summary(view):
+        return {"Rounds": [1, 2]}
+
+    with Client(tabs({"up": False}, summary=summary), versioned().workflow) as app:
         app.send(v(1))
         ops = ("flag", "stash", "refuse", "refuse", "call", "what", "what")
         app.send(*[{"tabId": "T", "customerId": "c", "op": op} for op in ops], 1, 2)
@@ -250,13 +253,15 @@ def test_every_route_in_the_openapi_document_answers_with_the_fields_that_it_lis
 
         for path in ("status", "workflows", "held", "todos", "subqueues", "unreadables"):
             check(path)
-        for path in ("sources", "caller", "work", "sends", "unreadables/counts"):
+        for path in ("sources", "caller", "work", "sends", "sends/count", "unreadables/counts"):
             check(path)
         check("causes", of="todos")
         check("search", text="T")
         check("search/count", text="T")
         check("key/history/count", **key)
         check("key/entities/count", **key)
+        check("key/sends", **key)
+        check("key/table/count", **key, title="Rounds")
         check("keys/count", workflow="tabs")
         check("key/entities/one", **key, entity="tab/T")
         for path in ("key", "key/history", "key/todos", "key/entities", "key/entity"):

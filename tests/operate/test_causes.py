@@ -38,7 +38,7 @@ def counts(app, of="held", **options):
         ("GET /a/3f2b-9c/lines failed", "GET /a/77aa-01/lines failed", True),
         ("'t1' blocks the key: it is down", "it is down", True),
         ("'t1' was rejected: it is closed", "it is closed", True),
-        ("it is not JSON; it starts b'Dear Sirs'", 'it is not JSON; it starts b"Ann\'s"', True),
+        ("it is not JSON; it starts b'Dear Sirs'", 'it is not JSON; it starts "Ann\'s"', True),
         ("the ERP answered 503", "the ERP answered 404", False),
         ("KeyError: 'sku'", "KeyError: 'price'", False),
         ("it can't read, and won't", "it can't write, and won't", False),

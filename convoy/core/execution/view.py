@@ -1,6 +1,6 @@
 """A key as its workflow's `export` and `summary` see it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from decimal import localcontext
 from typing import Any, TypeVar
@@ -9,12 +9,15 @@ from convoy.core.define.fields import EXACT
 from convoy.core.define.lifecycle import Entity
 from convoy.core.define.workflow import Workflow
 from convoy.core.errors import Damaged
+from convoy.core.jsontext import is_finite, show
 from convoy.core.storage import entries
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import HELD, TOOK_EFFECT, Judged
 
 DAMAGED = "damaged"
 """The state in the export of a key that has lost a page."""
+EXPORT_ERROR = "exportError"
+"""Stands in a key's line for those of its workflow's fields that JSON cannot express."""
 
 _E = TypeVar("_E", bound=Entity)
 
@@ -84,7 +87,7 @@ class KeyView:
             more = await workflow.export(self) if workflow.export else {}
         return {
             "state": standing(self._state, workflow, main and main.state),
-            **more,
+            **_expressible(more),
             **await self._outcomes(),
         }
 
@@ -108,3 +111,11 @@ class KeyView:
             "rejected": [*rejected.values()],
             "waiting": waiting,
         }
+
+
+def _expressible(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An encoder would write null for a float's NaN, and for a decimal's what is not JSON."""
+    if not (flawed := [name for name, value in fields.items() if not is_finite(value)]):
+        return fields
+    error = f"its export gave NaN or infinity in {', '.join(map(show, flawed))}"
+    return {name: fields[name] for name in fields if name not in flawed} | {EXPORT_ERROR: error}

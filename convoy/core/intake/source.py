@@ -1,5 +1,6 @@
 """A source: whatever turns one kind of producer's messages into transactions."""
 
+import re
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
@@ -11,6 +12,7 @@ from convoy.core.storage.messages import Transaction
 
 LAST_NUMBER = 2**48 - 1
 """The highest that a queue gives a message. The bits above it number a partition, if it has any."""
+_SHOWN_CHARACTERS = 60
 
 
 class Delivery(NamedTuple):
@@ -69,5 +71,11 @@ class Source(Protocol):
 
 
 def unreadable_message(delivery: Delivery, reason: str) -> Unreadable:
-    reason += f"; it starts {show(delivery.body[:60])}"
+    reason += f"; it starts {_start_of(delivery.body)}" if delivery.body else "; it is empty"
     return Unreadable(delivery.origin, delivery.body, reason)
+
+
+def _start_of(body: bytes) -> str:
+    r"""As quoted text, in which a byte that is not UTF-8 reads as `\xff`."""
+    text = body[: 4 * _SHOWN_CHARACTERS].decode(errors="surrogateescape")[:_SHOWN_CHARACTERS]
+    return re.sub(r"(\\\\)|\\udc", lambda found: found[1] or r"\x", show(text))

@@ -42,7 +42,7 @@ async def _print_standing(site: Site, detail: KeyDetail) -> None:
     state = f"{detail.state or 'not created'}, " if has_state else ""
     say(f"{key}: {state}{counted(detail.transactions, 'transaction')}")
     if summary := detail.summary:
-        say(f"Its summary failed: {summary.error}" if summary.error else brief(summary))
+        say(brief(summary))
     window = detail.window
     if window and window.last:
         say(f"It has reached {window.field} {window.last}, with {window.last_transaction_id!r}.")
@@ -72,15 +72,16 @@ def _print_parked(site: Site, detail: KeyDetail) -> None:
 
 def _print_contents(detail: KeyDetail) -> None:
     for it in detail.summary.tables if detail.summary else ():
-        title = it.title if it.complete else f"{it.title}, the first {len(it.rows)}"
-        _section(title, [name.upper() for name in it.columns], it.rows)
+        title = f"{it.title}, the first {len(it.rows)}" if it.total is None else it.title
+        _section(title, [name.upper() for name in it.columns], it.rows, it.total or 0)
     steps = [
         (it.name, "done" if it.done else "started", bytes(it.result).decode())
         for it in detail.steps
     ]
     _section("Steps", ("NAME", "STATE", "RESULT"), steps)
     sends = detail.sends.items if detail.sends else []
-    _section("Sends", ("TO", "OP", "DUE"), [(it.to.key, it.transaction.op, it.due) for it in sends])
+    rows = [(it.to.key, it.transaction.op, it.due) for it in sends]
+    _section("Sends", ("TO", "OP", "DUE"), rows, detail.waiting_sends)
     _section("Subqueues", ("NAME", "COUNT"), [*detail.subqueues.items()])
     _section("Not yet sent", ("QUEUE", "MESSAGES"), [*detail.unsent.items()])
 

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 from msgspec.structs import replace
 from typer import Option
 
+from convoy.core.execution.view import EXPORT_ERROR
 from convoy.core.keys import Key
+from convoy.operate.actions import Refused
 from convoy.operate.cli.asking import given_time
 from convoy.operate.cli.invoking import NEEDS_ATTENTION
 from convoy.operate.cli.key_report import PARKED, parked_row, print_history, print_key
@@ -31,7 +33,7 @@ from convoy.operate.lookup import NotFound, hold_type
 from convoy.operate.overview import LONGEST_COUNT_SECONDS
 from convoy.operate.paging import MAX_PAGE_SIZE, every, total
 from convoy.operate.results import KeyName
-from convoy.operate.results.keys import Event
+from convoy.operate.results.keys import Event, KeyDetail, Table
 from convoy.operate.results.status import Status
 
 _KEY = ("WORKFLOW", "KEY", "CUSTOMER")
@@ -222,11 +224,32 @@ async def show(
                 break
             events.append(event)
         events.reverse()
+        detail = await _with_tables_counted(site, detail)
         if json:
-            emit({"detail": detail, "history": events})
+            totals = {
+                "history": await total(partial(keys.count_history, named)),
+                "entities": await total(partial(keys.count_entities, named)),
+            }
+            emit({"detail": detail, "history": events, "totals": totals})
             return
         await print_key(site, detail)
         await print_history(site, named, events, is_all=is_all)
+
+
+async def _with_tables_counted(site: Site, detail: KeyDetail) -> KeyDetail:
+    async def complete(it: Table) -> Table:
+        if it.total is None:
+            try:
+                found = await site.operations.keys.count_table(detail.key.key, it.title)
+                return replace(it, total=found.count)
+            except (Refused, NotFound) as error:  # the rest of the key is still worth seeing
+                note(f"{it.title}: {error}.")
+        return it
+
+    if (summary := detail.summary) is None:
+        return detail
+    tables = [await complete(it) for it in summary.tables]
+    return replace(detail, summary=replace(summary, tables=tables))
 
 
 async def _require_stored(site: Site, key: Key) -> None:
@@ -281,14 +304,17 @@ async def export(
     json: Annotated[bool, Option("--json", hidden=True)] = True,
 ) -> int:
     """Print one JSON line for each key: its state, and what became of its transactions."""
-    damaged = 0
+    damaged = flawed = 0
     async with open_site(data, azure) as site:
         async for line in site.operations.keys.export(workflow, customer):
             emit(line)
             damaged += "applied" not in line
+            flawed += EXPORT_ERROR in line
     if damaged:
         note(f"The export lacks the data of {counted(damaged, 'damaged key')}.")
-    return NEEDS_ATTENTION if damaged else 0
+    if flawed:
+        note(f"NaN or infinity is left out of {counted(flawed, 'line')}: see {EXPORT_ERROR} there.")
+    return NEEDS_ATTENTION if damaged or flawed else 0
 
 
 def _names(key: KeyName | None) -> Sequence[object]:

@@ -77,7 +77,7 @@ async def listing(
 ) -> list[_T]:
     """Every item as JSON, or else a table of the first ones, which it returns.
 
-    The `total` of a longer list is counted once the table is out.
+    A longer list is counted once the table is out: by `total`, or else by reading the rest.
     """
     shown: list[_T] = []
     async for item in items:
@@ -88,8 +88,8 @@ async def listing(
         else:
             table(headings, map(row, shown))
             stdout().flush()
-            of_all = f" of {await total():,}" if total else ""
-            say(f"These are the first {MOST_ROWS}{of_all}. With --json it lists them all.")
+            count = await total() if total else MOST_ROWS + 1 + sum([1 async for _ in items])
+            say(f"These are the first {MOST_ROWS} of {count:,}. With --json it lists them all.")
             return shown
     if shown:
         table(headings, map(row, shown))
@@ -111,6 +111,8 @@ def _cell(value: object) -> str:
 
 
 def brief(summary: Summary | None) -> str:
+    if summary and summary.error:
+        return f"Its summary failed: {summary.error}"
     return ", ".join(f"{name}: {value}" for name, value in summary.facts.items()) if summary else ""
 
 

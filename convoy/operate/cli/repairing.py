@@ -13,6 +13,7 @@ from convoy.core.errors import Malformed
 from convoy.core.keys import Key
 from convoy.core.storage.records import HELD, REJECTED
 from convoy.operate.actions import Actions, Refused, Ticket
+from convoy.operate.census import UNREADABLE
 from convoy.operate.choosing import BulkKind
 from convoy.operate.cli.acting import act, act_on_all, act_on_blocker, take_in_unless_it_adds
 from convoy.operate.cli.asking import given_json
@@ -244,10 +245,10 @@ async def bulk(
 
     retry, skip and replace choose held keys; correct and dismiss, rejected transactions; move,
     what is in a subqueue; close, to-dos; and apply, the keys that have such a to-do.
-    `dismiss --type unreadable` chooses unreadable messages.
+    With `--type unreadable`, retry and dismiss choose unreadable messages.
     """
     of_blockers = action in ("retry", "skip", "replace", "move") and source in (None, HELD)
-    if of_blockers:
+    if of_blockers and type != UNREADABLE:
         hold_type(type)  # before any folder is opened
     async with open_site(data, azure) as site:
         pages = partial(

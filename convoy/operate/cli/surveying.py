@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from convoy.operate.cli.options import (
+    AnyKey,
     AnyWorkflow,
     Azure,
     Customer,
@@ -100,7 +101,7 @@ async def causes(
             if it.workflow:
                 bulk = site.command("bulk", "ACTION", it.workflow)
             else:
-                bulk = f"{site.command('bulk', 'dismiss')} --type {it.type}"
+                bulk = f"{site.command('bulk', 'ACTION')} --type {it.type}"
             say(f"To act on one: {bulk} --group {it.group} --dry-run")
 
 
@@ -126,12 +127,23 @@ async def search(
 
 
 async def sends(
-    workflow: AnyWorkflow = None, data: Data = None, azure: Azure = False, json: Json = False
+    workflow: AnyWorkflow = None,
+    key: AnyKey = None,
+    customer: Customer = None,
+    data: Data = None,
+    azure: Azure = False,
+    json: Json = False,
 ) -> None:
-    """List the sends between keys that are delayed, or have yet to leave."""
+    """List the sends between keys that are delayed, or have yet to leave: all, or one key's."""
     async with open_site(data, azure) as site:
+        operations = site.operations
+        if workflow is None or key is None:
+            fetch = partial(operations.overview.sends, workflow)
+        else:
+            fetch = partial(operations.keys.sends, await operations.find(workflow, key, customer))
+        found = every(partial(fetch, limit=MAX_PAGE_SIZE))
         await listing(
-            every(partial(site.operations.overview.sends, workflow)),
+            (it async for it in found if customer in (None, it.key.customer)),
             json,
             ("FROM", "TO", "OP", "DUE", "FIELDS"),
             lambda it: (

@@ -126,6 +126,11 @@ async def _keys_of(site: Site, id: str, body: bytes) -> list[Key]:
 
 async def _list(site: Site, settled: bool, as_json: bool) -> None:
     operations = site.operations.unreadables
+
+    async def total() -> int:
+        counts = await operations.counts()
+        return counts.open + (counts.corrected + counts.dismissed) * settled
+
     shown = await listing(
         every(operations.kept if settled else operations.open),
         as_json,
@@ -140,12 +145,15 @@ async def _list(site: Site, settled: bool, as_json: bool) -> None:
             it.reason,
         ),
         "Nothing is unreadable.",
+        total,
     )
     if shown:
         say()
         say(f"To see one: {site.command('unreadables', shown[0].id)}")
         if sum(it.status == "open" for it in shown) > 1:
             say(f"To dismiss many: {site.command('bulk', 'dismiss')} --type unreadable --dry-run")
+        if sum(it.status == "open" and it.source is not None for it in shown) > 1:
+            say(f"To retry many: {site.command('bulk', 'retry')} --type unreadable --dry-run")
 
 
 async def _show(site: Site, id: str, raw: bool, as_json: bool) -> None:
@@ -163,6 +171,8 @@ async def _show(site: Site, id: str, raw: bool, as_json: bool) -> None:
         for each in it.became:
             why = f": {each.reason}" if each.reason else ""
             say(f"It became {each.id!r} in {each.key.key}, which is {each.outcome}{why}")
+        if it.transactions > len(it.became):
+            say(f"These are the first {len(it.became)} of {it.transactions:,}.")
         if it.source and it.ledger:
             say(f"Session: {it.ledger}")
         if it.properties:

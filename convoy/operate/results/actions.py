@@ -27,7 +27,7 @@ class Target(Result, frozen=True):
     """What a bulk action chose. `id` is that of the request sent for it, or null in a preview.
 
     Give a preview's `token`s as `only`, to act on what was seen and nothing else. An unreadable
-    message has no `key`, and is dismissed at once, under its own `id`.
+    message has no `key`, and is acted on at once, under its own `id`.
     """
 
     key: KeyName | None

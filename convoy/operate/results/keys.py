@@ -127,12 +127,12 @@ class WindowView(Result, frozen=True):
 
 
 class Table(Result, frozen=True):
-    """Unless `complete`, these are only its first rows."""
+    """Its first rows. `total` is null if there are more, and they have yet to be counted."""
 
     title: str
     columns: list[str]
     rows: list[list[str]]
-    complete: bool
+    total: int | None
 
 
 class Summary(Result, frozen=True):
@@ -238,6 +238,7 @@ class KeyDetail(Result, frozen=True):
     open_todos: int = 0
     sends: Page[SendView] | None = None
     lane: int | None = None
+    waiting_sends: int = 0
 
 
 class Event(Result, frozen=True):

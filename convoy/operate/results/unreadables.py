@@ -38,12 +38,16 @@ class Became(Result, frozen=True):
 
 
 class UnreadableDetail(UnreadableView, frozen=True):
-    """`body` is every byte as it was kept. In `text`, those that are not UTF-8 are escaped."""
+    """`body` is every byte as it was kept. In `text`, those that are not UTF-8 are escaped.
+
+    `became` has the first of the `transactions` that were sent in its place.
+    """
 
     text: str
     body: bytes
     properties: dict[str, Any]
     became: list[Became]
+    transactions: int
 
 
 class Retried(Result, frozen=True):

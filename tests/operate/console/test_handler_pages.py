@@ -74,6 +74,7 @@ async def test_the_api_reads_and_releases_a_key(served):
                 "key/receipt",
                 "key/entity",
                 "key/entities/one",
+                "key/table/count",
                 "unreadable",
                 "trace",
             ):

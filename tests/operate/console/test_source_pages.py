@@ -6,7 +6,7 @@ from playwright.async_api import expect
 from convoy import Convoy
 from convoy.ports import Message
 from tests.engine.kit import Script, tx
-from tests.operate.browsing import button, in_one_loop, region
+from tests.operate.browsing import button, in_one_loop, region, rows, toast
 
 pytestmark = in_one_loop
 
@@ -42,3 +42,29 @@ async def test_a_sources_queue_is_listed_and_its_message_is_read_again(served, p
     await expect(page.get_by_role("heading", level=1)).to_contain_text(
         "corrected", ignore_case=True
     )
+
+
+async def test_retry_all_reads_the_messages_that_it_counted_and_no_later_one(served, page):
+    async def arrive(*bodies):
+        await served.embedded.broker.send("events", [Message(it, it.hex(), "S") for it in bodies])
+        await served.embedded.host.until_idle()
+
+    await arrive(b'{"order": "A"}', b'{"order": "B"}', b"Dear Sirs")
+    await served.send(b"not from a source")
+    await page.goto(f"{served.console}#/unreadables?status=open")
+    await expect(button(region(page, "Causes"), "Retry").first).to_be_visible()
+    await button(page, "Retry all").click()
+    dialog = page.get_by_role("dialog", name="Retry 3 unreadable messages?")
+    await expect(dialog).to_be_visible()
+    await arrive(b'{"order": "C"}')
+    LAYOUT["key"] = "order"
+    await button(dialog, "Retry all").click()
+
+    await expect(toast(page, "bad")).to_contain_text("2 read and sent on, 1 could not be read")
+    await expect(rows(page)).to_have_count(3)
+    await expect(rows(page).filter(has_text='"C"')).to_have_count(1)
+
+    await page.goto(f"{served.console}#/todos")
+    await expect(button(rows(page), "Retry")).to_have_count(2)
+    await button(rows(page), "Retry").first.click()
+    await expect(page.get_by_role("dialog", name="Retry this message?")).to_be_visible()

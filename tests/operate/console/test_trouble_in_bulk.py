@@ -36,7 +36,7 @@ async def test_a_small_cause_and_a_rare_role_show_beside_fifteen_hundred(served,
     causes = rows(page, "Causes")
     await expect(causes).to_contain_text(["job … timed out", "card … was declined"])
     await expect(causes.locator(".count")).to_have_text(["1,500", "20"])
-    await rows(page).first.get_by_role("link").click()
+    await rows(page).filter(has_text="timed out").first.get_by_role("link").click()
     await page.get_by_role("link", name="Others like it").click()
     await expect(page.locator(".pager")).to_contain_text("of 1,500")
 

@@ -46,7 +46,8 @@ async function line(key, skipped, lead) {
       h("code", alike[0].id),
       alike.length > 1 && ` and ${number(alike.length - 1)} more`,
     );
-  const rest = cursor && h("li.muted", `and all that is behind these ${number(waiting.length)}`);
+  const all = cursor && (await onThisPage(get("key", named(key)))).subqueues.held;
+  const rest = all > items.length && h("li.muted", `and ${number(all - items.length)} behind them`);
   return h(
     "div",
     h("p", lead),

@@ -50,11 +50,19 @@ const BULK = {
   close: { noun: "to-do", takes: BY_TODO, text: "Nothing else changes." },
 };
 
+const KEYLESS = { noun: "unreadable message", takes: ["error", "group", "type"] };
 const UNREADABLES = {
-  noun: "unreadable message",
-  takes: ["error", "group", "type"],
-  danger: true,
-  text: "None of them ever takes effect, or can be corrected. Their text is kept.",
+  retry: {
+    ...KEYLESS,
+    text: "Their sources' deployed code reads them again, in the order in which they came.",
+    // What they become has yet to be judged.
+    told: { results: { done: "read and sent on", refused: "could not be read" }, atBest: "plain" },
+  },
+  dismiss: {
+    ...KEYLESS,
+    danger: true,
+    text: "None of them ever takes effect, or can be corrected. Their text is kept.",
+  },
 };
 
 const RESULTS = {
@@ -73,7 +81,8 @@ export async function actOnAll(action, workflows, filter) {
 }
 
 /** They belong to no workflow. */
-export const dismissUnreadables = (filter) => inTwoSteps("dismiss", UNREADABLES, [null], filter);
+export const actOnUnreadables = (action, filter) =>
+  inTwoSteps(action, UNREADABLES[action], [null], { ...filter, type: "unreadable" });
 
 export async function applyToAll(name, workflow, filter) {
   const op = (await workflowNamed(workflow)).operatorOps.find((each) => each.name === name);
@@ -132,7 +141,7 @@ async function preview(request, workflows) {
   return { request, targets };
 }
 
-function confirm(lead, { noun, text, danger }, { request, targets }) {
+function confirm(lead, { noun, text, danger, told }, { request, targets }) {
   const verb = label(request.action);
   const item = ({ key, about }) => h("li", key && h("b", key.id), " ", about);
   const sample = targets.slice(0, 5).map(item);
@@ -153,7 +162,7 @@ function confirm(lead, { noun, text, danger }, { request, targets }) {
         receipts.push(...items.map(({ receipt }) => receipt));
         progress.value += only.length;
       }
-      report(verb, receipts, progress.value, targets.length);
+      report(verb, receipts, progress.value, targets.length, told);
       refresh();
     },
   });
@@ -167,15 +176,16 @@ function* batches(targets) {
   }
 }
 
-function report(verb, receipts, tried, all) {
+function report(verb, receipts, tried, all, { results, atBest = "good" } = {}) {
+  const words = { ...RESULTS, ...results };
   const byResult = Map.groupBy(receipts, ({ status, outcome }) => outcome ?? status);
   const parts = [
-    ...[...byResult].map(([result, { length }]) => `${number(length)} ${RESULTS[result]}`),
+    ...[...byResult].map(([result, { length }]) => `${number(length)} ${words[result]}`),
     tried > receipts.length &&
       `${number(tried - receipts.length)} changed meanwhile and left alone`,
     all > tried && `stopped before the other ${number(all - tried)}`,
   ].filter(Boolean);
   const good = (byResult.get("done") ?? byResult.get("applied") ?? []).length;
   const failed = ["held", "rejected", "refused"].some((result) => byResult.has(result));
-  toast(`${verb}: ${parts.join(", ")}`, good === all ? "good" : failed ? "bad" : "warn");
+  toast(`${verb}: ${parts.join(", ")}`, good === all ? atBest : failed ? "bad" : "warn");
 }

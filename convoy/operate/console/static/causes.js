@@ -1,6 +1,6 @@
 // Holds or to-dos, counted by cause, with what can be done to all of a group.
 
-import { actOnAll, applyToAll, dismissUnreadables } from "./bulk.js";
+import { actOnAll, actOnUnreadables, applyToAll } from "./bulk.js";
 import { h } from "./dom.js";
 import { label, number, plural } from "./format.js";
 import { applyFilters, trimmed } from "./lists.js";
@@ -59,7 +59,9 @@ function row(cause) {
 
 function offers({ workflow, type, role, group, actions, ops }) {
   const filter = () => ({ ...trimmed(applyFilters()), type, role, group });
-  if (!workflow) return button("Dismiss", () => dismissUnreadables(filter()));
+  if (!workflow) {
+    return actions.map((name) => button(label(name), () => actOnUnreadables(name, filter())));
+  }
   if (role && SLOW_TO_ASK.includes(type)) {
     return h("a", { href: link("held", { workflow, type, group }) }, "Held keys");
   }

@@ -68,6 +68,13 @@ export function pager(page, { name = "cursor", total } = {}) {
   return parts.length > 0 && h("footer.pager", parts);
 }
 
+/** The foot of a card that may show only the start of its list. A `total` may be still counting. */
+export function firstOf({ length }, total) {
+  if (typeof total === "number" && total <= length) return null;
+  const all = typeof total === "number" ? number(total) : total;
+  return h("footer.pager", h("span.muted", `1–${number(length)} of `, all));
+}
+
 /** A list's card: its rows, or else why there are none. */
 export function listing(page, rows, nothing, total) {
   const body = () => {

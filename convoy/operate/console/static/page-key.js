@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { choose, entityList, fields, lifecycle } from "./entities.js";
 import { asText, cut, label, number, plural } from "./format.js";
 import { historyList } from "./history.js";
-import { fullPage, pager } from "./lists.js";
+import { firstOf, fullPage, pager } from "./lists.js";
 import { opButtons } from "./operator-ops.js";
 import { parkedList, transactionDetails } from "./page-subqueue.js";
 import * as ui from "./parts.js";
@@ -48,7 +48,7 @@ export async function keyPage(parameters) {
         parked(detail, definition, "Rejected", "rejected", detail.rejected),
         parked(detail, definition, "Waiting in line", "held", behindBlocker(detail)),
         sends(detail, definition),
-        detail.summary?.tables.map(summaryTable),
+        detail.summary?.tables.map((table) => summaryTable(name, table)),
         await entityList(detail, lifecycles, parameters, chosen),
         card(
           "History",
@@ -97,11 +97,11 @@ function meaning(summary) {
   return facts.length > 0 && h("section.card", about, h("dl.meaning", facts.map(fact)));
 }
 
-function summaryTable({ title, columns, rows, complete }) {
+function summaryTable(name, { title, columns, rows, total }) {
   const isFigure = (at) => at > 0 && rows.every((row) => /^[-\d.,]*$/.test(row[at]));
   const classes = columns.map((name, at) => [name, isFigure(at) ? "figure" : "plain"]);
   const cells = rows.map((row, at) => [at, ...row.map((text) => ui.reason(text))]);
-  const rest = !complete && h("footer.muted", `These are the first ${number(rows.length)}.`);
+  const rest = firstOf(rows, total ?? counted("key/table/count", { ...name, title }));
   return rows.length > 0 && card(title, [ui.table(Object.fromEntries(classes), cells), rest]);
 }
 
@@ -166,7 +166,7 @@ function steps({ steps, waiting }) {
   return whose && card("Steps", h("ul.rows", steps.map(row)), whose);
 }
 
-function sends({ sends: page }, workflow) {
+function sends({ key, sends: page, waitingSends }, workflow) {
   const row = ({ to, transaction, due }) =>
     h(
       "li",
@@ -177,8 +177,9 @@ function sends({ sends: page }, workflow) {
         h("p.muted", "To ", ui.keyRef(to), ", ", sendState(due)),
       ),
     );
-  const rest = page.cursor && h("span.muted", `The first ${page.items.length}`);
-  return page.items.length > 0 && card("Sends that wait", h("ul.rows", page.items.map(row)), rest);
+  const href = link("sends", named(key));
+  const all = page.cursor && h("a", { href }, `All ${number(waitingSends)}`);
+  return page.items.length > 0 && card("Sends that wait", h("ul.rows", page.items.map(row)), all);
 }
 
 export const sendState = (due) => (due ? ["due ", when(due)] : "not yet sent");

@@ -16,6 +16,7 @@ import { counted } from "./totals.js";
 const HOLDS = ["poison", "retrying", "gap", "recovered", "damaged", "aside"];
 const NOT_BLOCKED = "Nothing blocks it: its workflow is paused, or its line is moving.";
 const id = (...parts) => JSON.stringify(parts);
+const ofKey = (key) => [`Of ${key.workflow} `, h("a", { href: keyLink(key) }, keyName(key))];
 const isFiltered = (filter) => Object.values(filter).some(Boolean);
 const workflowNames = async () => (await workflows()).map(({ name }) => name);
 const workflowChoice = (names) => lists.choice("workflow", "All workflows", names, String);
@@ -104,7 +105,7 @@ async function todosOfKey({ workflow, key: id, customer }) {
   const asked = [lists.fullPage("key/todos", named(key)), get("key", named(key))];
   const [page, { openTodos }] = await Promise.all(asked);
   return [
-    ui.heading("To-dos", [`Of ${workflow} `, h("a", { href: keyLink(key) }, keyName(key))]),
+    ui.heading("To-dos", ofKey(key)),
     todoListing(page, null, number(openTodos)),
   ];
 }
@@ -177,8 +178,10 @@ export async function subqueuesPage({ workflow, name }, view) {
   );
 }
 
-export async function sendsPage({ workflow }, view) {
+export async function sendsPage({ workflow, key: keyId, customer }, view) {
   const known = await workflows();
+  const key = keyId && { workflow, id: keyId, customer };
+  const detail = key && (await get("key", named(key)));
   const row = ({ key, to, transaction, due }) => [
     id(key, transaction.id),
     ui.keyCell(key),
@@ -191,16 +194,17 @@ export async function sendsPage({ workflow }, view) {
     "No send waits",
     "Those that have left are in the histories of both keys.",
   );
-  const total = () => counted("sends", { workflow, limit: 1000 });
+  const total = key ? number(detail.waitingSends) : () => counted("sends/count", { workflow });
   const content = (page) => [
     ui.heading(
       "Sends",
-      "What keys have sent to each other that is delayed, or has yet to leave.",
+      key ? ofKey(key) : "What keys have sent to each other that is delayed, or has yet to leave.",
       ui.button("Refresh", refresh),
     ),
-    lists.filters(workflowChoice(known.map(({ name }) => name))),
+    !key && lists.filters(workflowChoice(known.map(({ name }) => name))),
     lists.listing(page, ui.table(columns, page.items.map(row)), nothing, total),
   ];
-  const page = await lists.fullPage("sends", { workflow }, (some) => view.meanwhile(content(some)));
+  const [path, filter] = key ? ["key/sends", named(key)] : ["sends", { workflow }];
+  const page = await lists.fullPage(path, filter, (some) => view.meanwhile(content(some)));
   return content(page);
 }

@@ -1,11 +1,12 @@
 // Messages that no key could be read from: all of them, and one.
 
 import { get } from "./api.js";
+import { actOnUnreadables } from "./bulk.js";
 import { causesCard } from "./causes.js";
 import { ask, editor, toast } from "./dialog.js";
 import { h } from "./dom.js";
 import { label, number, plural } from "./format.js";
-import { fullPage, listing } from "./lists.js";
+import { firstOf, fullPage, listing } from "./lists.js";
 import * as ui from "./parts.js";
 import { badge, button, card, heading, when } from "./parts.js";
 import { link, refresh } from "./places.js";
@@ -40,12 +41,14 @@ export async function unreadablesPage({ status }, view) {
     const tab = (name) => label(name ?? "all") + (counts ? ` ${number(count(name))}` : "");
     const places = [null, ...STATUSES].map((it) => [tab(it), link("unreadables", { status: it })]);
     const rows = page.items.toSorted((a, b) => Date.parse(b.receivedAt) - Date.parse(a.receivedAt));
+    const canRetry =
+      rows.some((it) => it.source && it.status === "open") ||
+      causes?.items?.some(({ actions }) => actions.includes("retry"));
     return [
       heading(
         "Unreadables",
         "Messages that no key could be read from. Each is kept until it is erased.",
-        rows.some((it) => it.source && it.status === "open") &&
-          button("Retry all", () => retry()),
+        canRetry && button("Retry all", () => actOnUnreadables("retry")),
         ui.tabs(Object.fromEntries(places), tab(status)),
       ),
       causes && causesCard(causes),
@@ -65,17 +68,15 @@ export async function unreadablesPage({ status }, view) {
   return view.completing((found) => content(page, found), count);
 }
 
-function retry(id) {
+export function confirmRetry(id) {
   return ask({
-    title: id ? "Retry this message?" : "Retry all open messages of sources?",
+    title: "Retry this message?",
     text: "The source's deployed code reads what came again, and what it finds is sent to its keys.",
-    confirm: id ? "Retry it" : "Retry all",
+    confirm: "Retry it",
     run: async () => {
       const { read, unreadable } = await send("unreadable/retry", { id });
-      if (!read && unreadable.length)
-        throw new Error(`It is still unreadable: ${unreadable[0].reason}`);
-      const rest = unreadable.length ? `, and ${number(unreadable.length)} still cannot be` : "";
-      toast(`${plural(read, "message")} read and sent on${rest}`, rest ? "warn" : "plain");
+      if (unreadable.length) throw new Error(`It is still unreadable: ${unreadable[0].reason}`);
+      toast(`${plural(read, "message")} read and sent on`, "plain");
       refresh();
     },
   });
@@ -133,12 +134,12 @@ export async function unreadablePage({ id }) {
     heading(
       ["Unreadable message ", statusBadge(kept.status)],
       h("code", id),
-      open && kept.source && button("Retry", () => retry(id)),
+      open && kept.source && button("Retry", () => confirmRetry(id)),
       open && button("Correct", correct, "primary"),
       open && button("Dismiss", () => confirmSettling("dismiss", kept)),
       !erased && button("Erase", () => confirmSettling("erase", kept), "quiet"),
     ),
-    kept.became.length > 0 && card("What it became", became(kept.became)),
+    kept.became.length > 0 && card("What it became", [became(kept.became), firstOf(kept.became, kept.transactions)]),
     card("About it", about),
     !erased && card("As it was kept", h("div.body", h("pre", { tabindex: 0 }, kept.text))),
   ];

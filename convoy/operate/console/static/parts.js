@@ -46,6 +46,7 @@ export function tabs(places, current) {
 
 /** A key's summary on one line. */
 export function brief(summary) {
+  if (summary?.error) return cut(`Its summary failed: ${summary.error}`, 120);
   const said = Object.entries(summary?.facts ?? {}).slice(0, 3);
   return said.map(([name, value]) => `${name}: ${cut(value, 70)}`).join(" · ");
 }

@@ -5,7 +5,7 @@ import { get, named } from "./api.js";
 import { onThisPage } from "./dialog.js";
 import { label } from "./format.js";
 import { opButtons } from "./operator-ops.js";
-import { confirmSettling } from "./page-unreadable.js";
+import { confirmRetry, confirmSettling } from "./page-unreadable.js";
 import { button, buttons } from "./parts.js";
 import { refresh } from "./places.js";
 
@@ -19,6 +19,7 @@ export function todoButtons(todo) {
 async function actOn(todo, action) {
   const { key, cause } = todo;
   if (action === "close") return actions.act("close", key, { cause });
+  if (!key && action === "retry") return confirmRetry(cause);
   if (!key) return confirmSettling(action, await onThisPage(get("unreadable", { id: cause })));
   if (cause.startsWith(REJECTION)) {
     return actions[action](key, await rejection(todo), "rejected");

@@ -12,7 +12,7 @@ const totals = new Map();
 const onShow = (list) =>
   [...document.querySelectorAll(".total")].filter(({ dataset }) => dataset.id === list);
 
-/** The total as it is known so far. `path` gives it a stretch at a time, as a count or as items. */
+/** The total as it is known so far. `path` gives it a stretch at a time. */
 export function counted(path, parameters) {
   const list = JSON.stringify([path, parameters]);
   if (!totals.has(list)) totals.set(list, { text: "…", trustedUntil: 0 });
@@ -32,7 +32,7 @@ async function recount(list, total, path, parameters) {
   try {
     do {
       const part = await get(path, { ...parameters, cursor });
-      [sum, cursor] = [sum + (part.count ?? part.items.length), part.cursor];
+      [sum, cursor] = [sum + part.count, part.cursor];
       if (cursor && !onShow(list).length) return totals.delete(list);
     } while (cursor);
     show(number(sum));
