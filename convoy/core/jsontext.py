@@ -9,6 +9,7 @@ be sound, so this is many times faster.
 
 import json
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
@@ -20,6 +21,8 @@ import msgspec
 from convoy.core.errors import Malformed
 
 _LONGEST_INT = 1000  # int() refuses some thousands of digits, so a longer one is kept as text
+
+_may_be_unfit = re.compile(rb"null|NaN|Infinity").search
 
 _T = TypeVar("_T")
 Reader = Callable[[bytes | msgspec.Raw], _T]
@@ -185,13 +188,9 @@ def explain(error: Exception) -> str:
 
 
 def encode_given(value: Any, encode: Callable[[Any], bytes] = encode) -> bytes:
-    """For a caller's own values. Every encoder would make null of a NaN or an infinite float."""
-    text = encode(value)
-    if b"null" in text:
-        try:
-            json.dumps(msgspec.to_builtins(value, enc_hook=str), allow_nan=False, skipkeys=True)
-        except ValueError:
-            raise Malformed("a value holds NaN or infinity, which JSON cannot express") from None
+    """For a caller's own values. A NaN or an infinity would become null, or text."""
+    if _may_be_unfit(text := encode(value)) and not is_finite(value):
+        raise Malformed("a value holds NaN or infinity, which JSON cannot express")
     return text
 
 

@@ -1,6 +1,8 @@
 """JSON has no NaN and no infinity, and neither may quietly become null."""
 
+import re
 from dataclasses import dataclass
+from decimal import Decimal
 from math import inf, nan
 
 import pytest
@@ -36,11 +38,13 @@ def using(start, use, value):
 
 
 @pytest.mark.parametrize("use", USES)
-@pytest.mark.parametrize("value", [nan, {"at": [-inf]}, Reading(inf), {nan}], ids=str)
+@pytest.mark.parametrize(
+    "value", [nan, {"at": [-inf]}, Reading(inf), {nan}, Decimal("NaN")], ids=str
+)
 def test_a_rule_that_gives_one_fails_and_holds_its_key(start, use, value):
     app = using(start, use, value)
     app.send({"id": "a", "key": "A", "responseQueue": "replies"})
-    assert "holds NaN" in app.hold("A").reason
+    assert re.search("NaN|cannot express", app.hold("A").reason)
     assert (app.received("events"), app.received("replies")) == ([], [])
 
 
