@@ -17,7 +17,9 @@ _SECRET_NAME = re.compile(
 _WORD = re.compile(r"[A-Za-z0-9+_~-]{20,}")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{20,}(?==)")
 _GENERATED = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)|.*[0-9a-fA-F]{32}")
+_URL = re.compile("https?://")
 _URL_SECRET = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=\w\?)[\w%.-]+=\S+")
+_SHORTEST_SECRET = 8
 _LONGEST_REASON = 1000
 
 
@@ -31,7 +33,8 @@ def _secrets_in(name: str, value: str) -> list[str]:
     value = value.strip()
     words = [*_WORD.findall(value), *_BASE64.findall(value)]
     generated = [word for word in words if _GENERATED.match(word)]
-    return [value, *generated] if len(value) >= 8 and _SECRET_NAME.search(name) else generated
+    is_secret = len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name)
+    return [value, *generated] if is_secret else generated
 
 
 class Settings(BaseModel):
@@ -82,11 +85,28 @@ class Settings(BaseModel):
         if queue.lower() in self.own_queues:
             raise Misconfigured(f"{named_by} names {show(queue)}, one of Convoy's own queues")
 
-    def fit_to_keep(self, text: str) -> str:
-        """An error's text without the app's secrets, and short enough to store."""
+    def fit_to_keep(self, text: str, *, unforeseen: bool = False) -> str:
+        """An error's text without the app's secrets, and short enough to store.
+
+        Nobody chose the words of an `unforeseen` error, and any setting may be a password. So there
+        each setting's name stands for its value, which tells an operator as much.
+        """
         secrets = [it for name, value in self.app.items() for it in _secrets_in(name, value)]
         for secret in sorted(secrets, key=len, reverse=True):  # one may be part of another
             text = text.replace(secret, "***")
+        if unforeseen:
+            text = self._with_names_for_values(text)
         text = _URL_SECRET.sub("***", text[: 2 * _LONGEST_REASON])
         text = text.encode(errors="backslashreplace").decode()
         return text if len(text) <= _LONGEST_REASON else text[: _LONGEST_REASON - 1] + "…"
+
+    def _with_names_for_values(self, text: str) -> str:
+        names = {
+            spelling: f"${name}"
+            for name, given in self.app.items()
+            if len(value := given.strip()) >= _SHORTEST_SECRET and not _URL.match(value)
+            for spelling in (value, repr(value)[1:-1])
+            if spelling in text
+        }
+        longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        return re.sub(longest_first, lambda it: names[it[0]], text) if names else text

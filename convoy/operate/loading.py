@@ -87,7 +87,7 @@ class Loading:
                 if twin := self._elsewhere.get(record.body):  # so it is kept with no source
                     cause = f"{_COPY.format(twin)}, so dismiss it if it is; {cause}"
                 item = unreadable_message(delivery, f"{self.path}, {record.place}: {cause}")
-                reason = self._admin.settings.fit_to_keep(item.reason)
+                reason = self._admin.settings.fit_to_keep(item.reason, unforeseen=True)
                 item = item._replace(
                     id=self._id(record), reason=reason, source=None if twin else name
                 )

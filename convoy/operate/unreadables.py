@@ -138,7 +138,7 @@ class Unreadables:
             try:
                 unpacked = read_again(self._admin, kept, body)
             except Malformed as error:
-                reason = self._admin.settings.fit_to_keep(str(error))
+                reason = self._admin.settings.fit_to_keep(str(error), unforeseen=True)
                 failures.append(replace(_view(kept), reason=reason))
                 continue
             if await self._claim(kept.id):

@@ -100,7 +100,7 @@ class Forwarder:
 
     async def keep(self, item: Unreadable, queue: str, delivery: Delivery) -> None:
         if item.source:  # its reason quotes the app's own code
-            item = item._replace(reason=self._settings.fit_to_keep(item.reason))
+            item = item._replace(reason=self._settings.fit_to_keep(item.reason, unforeseen=True))
         await patiently(partial(self._unreadables.keep, item, queue, delivery))
         telemetry.log.warning("Kept %s as unreadable", item.id, extra={"action": "unreadable"})
 

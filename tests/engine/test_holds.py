@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from convoy import NEW, Backoff, Entity, Lifecycle, Reject, State, Workflow
+from convoy import NEW, Backoff, Entity, Lifecycle, NotYet, Reject, State, Workflow
 from convoy.core.errors import Malformed
 from convoy.operate.actions import Refused
 from convoy.testing import Acted, Blocked
@@ -168,8 +168,24 @@ def test_a_secret_is_left_out_whatever_its_setting_is_called(start, script, name
     app = start(script.workflow, settings={**others, name: value})
     script.troubles["A1"] = RuntimeError(f"{value} postings-of-the-2nd-shop")
     app.send(*notes("A1"))
-    expected = f"RuntimeError: {value.replace(secret, '***')} postings-of-the-2nd-shop"
+    expected = f"RuntimeError: {value.replace(secret, '***')} $ERP_QUEUE"
     assert app.hold("A").reason.startswith(expected)
+
+
+@pytest.mark.parametrize("password", ["sunshine", "Summer2024!", "back\\slash it's"])
+def test_a_password_that_nothing_gives_away_is_left_out_of_an_exception(start, script, password):
+    app = start(script.workflow, settings={"ERP_LOGIN": password, "ERP": "https://erp.example"})
+    script.troubles["A1"] = RuntimeError(f"https://erp.example refused {password} {[password]}")
+    app.send(*notes("A1"))
+    assert "https://erp.example refused $ERP_LOGIN [" in app.hold("A").reason
+    assert app.hold("A").reason.count("$ERP_LOGIN") == 2
+
+
+def test_a_reason_that_a_rule_words_keeps_an_ordinary_setting(start, script):
+    app = start(script.workflow, settings={"REGION": "Scandinavia"})
+    script.troubles["A1"] = NotYet("Scandinavia is closed")
+    app.send(*notes("A1"))
+    assert app.hold("A").reason == "Scandinavia is closed"
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def _verdict_on(error: BaseException, draft: Draft, machine: Machine) -> Verdict
         text = f"timed out (rules have {draft.workflow.rule_time_limit.total_seconds():g} s)"
     elif not isinstance(error, ConvoyError) or not text:
         text = described(error)
-    reason = draft.settings.fit_to_keep(text)
+    reason = draft.settings.fit_to_keep(text, unforeseen=not isinstance(error, ConvoyError))
     match error:
         case Reject():
             return Verdict("rejected", reason, final=not error.todo)
