@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias, TypeVar
 
+from pydantic.alias_generators import to_pascal
+
 from convoy.core.define.fields import require_text
 from convoy.core.define.lifecycle import E, Entity, Reusable, Rule
 from convoy.core.errors import Misconfigured
@@ -79,15 +81,24 @@ def retry(
     ways = (through,) if isinstance(through, str) else through
 
     async def rule(entity: E, context: Context) -> str | None:
-        name = f"retries/{type(entity).__name__}/{entity.state}/{entity.id}"
-        made = await context.recall(name) or 0
+        names = _names_of_retries(entity, context)
+        made = max([await context.recall(name) or 0 for name in names])
         when = entity.entered + _value(every, entity, context)
         if made >= _value(times, entity, context) or not has_come(when, entity, context):
             return None
-        context.remember(name, made + 1)
+        context.remember(names[0], made + 1)
         return entity.previous if entity.previous in ways else ways[0]
 
     return Reusable(rule, ways, timed=True, waits=True)
+
+
+def _names_of_retries(entity: Entity, context: Context) -> list[str]:
+    """What its count in this state is remembered by, and then whatever that may have been."""
+    lifecycle = context._machine.lifecycles[type(entity)]
+    # The kind outlasts a renamed class. Version 0.1.0 used the class's name, mostly the same.
+    kinds = dict.fromkeys([to_pascal(lifecycle.kind), type(entity).__name__])
+    former = [old for old, new in lifecycle.renamed.items() if new == entity.state]
+    return [f"retries/{kind}/{it}/{entity.id}" for kind in kinds for it in (entity.state, *former)]
 
 
 def raise_todo(

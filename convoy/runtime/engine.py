@@ -67,7 +67,10 @@ class Engine:
         layouts = {w.name: w.layout(settings) for w in workflows}
         self.installation = Installation(
             backend,
-            {w.name: Addressing(prefix + self.queues[w.name], w.ignores_case) for w in workflows},
+            {
+                w.name: Addressing(prefix + self.queues[w.name], w.ignores_case, w.per_customer)
+                for w in workflows
+            },
         )
         self.router = Router(backend, self.queues, layouts, self.installation)
         self.ledger = LedgerReader(workflows)

@@ -7,6 +7,8 @@ from datetime import timedelta
 import pytest
 
 from convoy import NEW, Entity, Lifecycle, Op, State, Workflow, rules
+from convoy.core import jsontext
+from convoy.core.keys import Key
 from convoy.core.storage.messages import FORMAT, Sweep
 from convoy.ports import Message, Write
 from convoy.testing import Harness
@@ -70,6 +72,56 @@ def test_state_is_migrated_and_a_timer_set_by_the_old_version_fires_on_time(depl
         assert (basket.state, basket.euros, basket.model_extra) == ("filling", 3.0, {})
         app.advance(days=31)
         assert app.entity("A").entered - began == timedelta(days=30)
+
+
+@pytest.mark.parametrize(("entity", "state"), [(Old, "stuck"), (New, "failed"), (New, "stuck")])
+def test_retries_are_not_counted_afresh_after_a_renaming(deploy, entity, state):
+    tries = []
+
+    def failing(entity, state, times):
+        states = {
+            "trying": State(enter=[lambda *_: tries.append(state), rules.go(state)]),
+            state: State(monitor=[rules.retry(times, timedelta(hours=1), "trying")], resting=True),
+        }
+        renamed = {} if state == "failed" else {"failed": state}
+        lifecycle = Lifecycle(entity, states, kind="old", renamed=renamed)
+        workflow = Workflow("orders", "orderId", [lifecycle], version=times)
+        workflow.op(when=NEW)(begin)
+        return workflow
+
+    def begin(basket, op: Op, context):
+        pass
+
+    with deploy(failing(Old, "failed", times=2)) as app:
+        app.send(tx("1", "begin"))
+        app.advance(hours=5)
+        assert len(tries) == 3
+        app.restart(failing(entity, state, times=3))
+        app.advance(hours=5)
+        assert len(tries) == 4
+
+
+@pytest.mark.parametrize("was", [True, False])
+def test_a_changed_per_customer_is_refused_and_loses_nothing(deploy, caplog, was):
+    def baskets(per_customer):
+        workflow = Workflow("orders", "orderId", OLD.lifecycles, per_customer=per_customer)
+
+        @workflow.op(when=[NEW, "open"])
+        def buy(basket, op: Op, context):
+            basket.cents += 1
+
+        return workflow
+
+    with deploy(baskets(was)) as app:
+        app.send(tx("1", "buy", customerId="C"))
+    with deploy(baskets(not was)) as app:
+        message = Message(jsontext.write(tx("2", "buy", customerId="C")), "m", "C")
+        app.run(app.embedded.broker.send("ledger", [message]))
+        app.run(asyncio.sleep(5))
+        assert f"per_customer={was}" in caplog.text
+    with deploy(baskets(was)) as app:
+        app.advance(minutes=2)
+        assert app.entity(Key("orders", "A", "C" * was)).cents == 2
 
 
 def test_a_migration_that_gives_nan_holds_the_key(deploy):

@@ -17,6 +17,7 @@ class Addressing(NamedTuple):
     queue: str
     """Convoy's own, as the broker names it."""
     ignores_case: bool
+    per_customer: bool
 
     def check_follows(self, deployed: "Addressing", name: str) -> None:
         if self.queue == deployed.queue + _ASIDE or deployed.queue == self.queue + _ASIDE:
@@ -30,6 +31,12 @@ class Addressing(NamedTuple):
                 f"The keys of {name} {'ignore' if deployed.ignores_case else 'keep'} their case."
                 " With this change those with capitals would start afresh. Give the handler"
                 f" ignore_case={deployed.ignores_case}, or a new name."
+            )
+        if self.per_customer != deployed.per_customer:
+            raise Misconfigured(
+                f"The keys of {name} are stored {'with' if deployed.per_customer else 'without'}"
+                " their customer. With this change those that have one would start afresh. Give it"
+                f" per_customer={deployed.per_customer}, or make the change under a new name."
             )
 
 
