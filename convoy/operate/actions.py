@@ -96,6 +96,8 @@ class Actions:
 
     async def erase(self, key: Key) -> Ticket:
         """Forget a key's payloads for good. Its ids stay, so a replay cannot bring it back."""
+        if self._unsent is None:
+            await self._admin.make_erasable(key)
         return await self._send(key, "erase")
 
     async def rewind(self, key: Key, id: str) -> Ticket:
@@ -116,9 +118,10 @@ class Actions:
         return found and found[2]
 
     async def _look_up(self, ticket: Ticket) -> tuple[KeyState, int, Acted] | None:
-        state = await self._admin.load(ticket.key)
-        seen = await state.seen(entries.action(ticket.id)) if state else None
-        if state is None or seen is None:
+        if (state := await self._admin.load(ticket.key)) is None:
+            return None
+        state.pages.lenient = True  # its consumer may have yet to find that a page is lost
+        if (seen := await state.seen(entries.action(ticket.id))) is None:
             return None
         if isinstance(entry := await state.entry(seen.where), Acted):
             return state, entries.number_of(seen.where), entry

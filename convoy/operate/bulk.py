@@ -20,12 +20,19 @@ from convoy.core.outgoing.index import Reason
 from convoy.core.spelling import fold
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.messages import Action, Transaction
-from convoy.core.storage.records import HELD, REJECTED
+from convoy.core.storage.records import HELD, REJECTED, Head
 from convoy.operate import census, choosing, offers
 from convoy.operate.actions import Actions, Refused, Ticket, fit_to_send
 from convoy.operate.census import UNREADABLE
 from convoy.operate.choosing import BulkKind, Choices, Chosen
-from convoy.operate.lookup import checked, heads, hold_type, refuse_blanks, stored, workflow_named
+from convoy.operate.lookup import (
+    checked,
+    heads,
+    hold_type,
+    refuse_blanks,
+    stored_head,
+    workflow_named,
+)
 from convoy.operate.overview import Filter, index_of
 from convoy.operate.paging import Place, check_limit, page_of, repeatable, walk
 from convoy.operate.results import KeyName, Page
@@ -258,12 +265,22 @@ class Bulk:
             page = await heads(self._admin, workflow, customer, cursor, limit)
         else:
             keys = [key for key in choosing.keys_in(workflow, only) if key.customer == customer]
-            page = Page([(await stored(self._admin, key)).head for key in keys], None)
+            page = Page([await stored_head(self._admin, key) for key in keys], None)
         run, targets, unsent = _run_name(run), [], list[Action]()
         for head in page.items:
-            chosen = Chosen(head.key, f"{head.transactions:,} transactions")
-            actions = self._actions(run, "erase", chosen, unsent)
-            targets.append(_target(chosen, None if preview else await actions.erase(head.key)))
+            about = f"{head.transactions:,} transactions" if isinstance(head, Head) else str(head)
+            target = _target(chosen := Chosen(head.key, about), None)
+            if preview:
+                targets.append(target)
+            elif isinstance(head, Head):
+                ticket = await self._actions(run, "erase", chosen, unsent).erase(head.key)
+                targets.append(_target(chosen, ticket))
+            else:  # to give up on a ruined head is a decision of its own
+                detail = (
+                    f"it cannot be opened: {head.reason}"
+                    + ", or erase it by its ID" * head.is_ruined
+                )
+                targets.append(replace(target, receipt=Receipt(target.key, "", "refused", detail)))
         await self._send(unsent)
         return BulkPage("erase", run, targets, page.cursor)
 

@@ -1,5 +1,6 @@
 """All that waits, to be counted: the keys in the index, and the open unreadable messages."""
 
+import asyncio
 from collections import defaultdict
 from datetime import datetime
 from typing import NamedTuple
@@ -29,6 +30,7 @@ WAITING: tuple[Reason, ...] = ("due", "parked", "todo")
 """The indexes of the keys that wait for anything."""
 
 _REASONS: tuple[Reason, ...] = ("parked", "todo")
+_DUE_TO_OPEN = 32
 
 
 class Waiting(NamedTuple):
@@ -70,9 +72,20 @@ async def keys(admin: Admin, workflow: str, seconds: float) -> tuple[list[Waitin
 
     found, is_all = await admin.roll(workflow).call(listed, read, seconds)
     waiting = {it.key: it for it in found}
+    for it in await _unopened_and_due(admin, workflow):
+        waiting.setdefault(it.key, Waiting(it.key, unopened=it))
     for key, aside in (await asides.listed(admin, [workflow])).items():
         waiting[key] = _set_aside(admin, waiting.get(key) or Waiting(key), aside)
     return [*waiting.values()], is_all
+
+
+async def _unopened_and_due(admin: Admin, workflow: str) -> list[Unopened]:
+    """Among the keys that are due first. The row of one that cannot be opened stays, so it comes
+    to be among them by the time that it is missed.
+    """
+    rows = await admin.first_in_index(workflow, "due", _DUE_TO_OPEN)
+    found = await asyncio.gather(*map(admin.load_listed, rows))
+    return [it for it in found if isinstance(it, Unopened)]
 
 
 def _set_aside(admin: Admin, it: Waiting, aside: Aside) -> Waiting:

@@ -15,10 +15,11 @@ from convoy.core.storage.messages import FORMAT, TEST_OP, Sweep
 from convoy.core.storage.records import Judged
 from convoy.operate.lookup import heads, workflow_named
 from convoy.operate.paging import repeatable
-from convoy.operate.results import KeyName, Page, moment
-from convoy.operate.results.actions import Hop, Switch, Trace
+from convoy.operate.results import KeyName, moment
+from convoy.operate.results.actions import Hop, Swept, Switch, Trace
 from convoy.ports import Message
 from convoy.runtime.admin import Admin
+from convoy.runtime.unopened import Unopened
 
 _TEST = "convoy-test"
 
@@ -42,16 +43,16 @@ class Control:
         await self._admin.resume(workflow_named(self._admin, workflow).name)
         return Switch(workflow, False, 0)
 
-    async def sweep(
-        self, workflow: str, *, cursor: str | None = None, limit: int = 500
-    ) -> Page[KeyName]:
+    async def sweep(self, workflow: str, *, cursor: str | None = None, limit: int = 500) -> Swept:
         """Have every key, listed or not, do what is due and list itself again. Safe to repeat.
 
         Each call wakes a page of keys.
         """
         page = await heads(self._admin, workflow, None, cursor, limit)
-        await self._admin.request([Sweep(format=FORMAT, key=head.key) for head in page.items])
-        return Page([KeyName.of(head.key) for head in page.items], page.cursor)
+        keys = [it.key for it in page.items if not isinstance(it, Unopened)]
+        await self._admin.request([Sweep(format=FORMAT, key=key) for key in keys])
+        unopened = [str(it) for it in page.items if isinstance(it, Unopened)]
+        return Swept([*map(KeyName.of, keys)], page.cursor, unopened)
 
     async def send_test(self, workflow: str) -> Trace:
         """Send a test message through the ledger to a throwaway key. No rule runs for it."""

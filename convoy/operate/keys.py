@@ -10,7 +10,7 @@ from msgspec import Raw
 from convoy.core.define.order import Order
 from convoy.core.errors import Conflict
 from convoy.core.execution import journal
-from convoy.core.execution.view import KeyView, standing
+from convoy.core.execution.view import DAMAGED, KeyView, names_in_export, standing
 from convoy.core.jsontext import show
 from convoy.core.keys import Key
 from convoy.core.storage import entries
@@ -50,6 +50,7 @@ from convoy.operate.sends import number_waiting, waiting_sends
 from convoy.operate.summaries import count_rows, summarise, with_summaries
 from convoy.runtime.admin import Admin
 from convoy.runtime.listing import Wanted
+from convoy.runtime.unopened import Unopened
 
 _FIRST_FEW = 20
 
@@ -282,7 +283,13 @@ class Keys:
     ) -> Page[dict[str, Any]]:
         """A page of a workflow's export: one line for each key, as the workflow defines it."""
         page = await heads(self._admin, workflow, customer, cursor, limit)
-        lines = [await self._line(head.key) for head in page.items if head.transactions]
+        lines = [
+            names_in_export(it.key, self._admin.workflows[workflow]) | {"state": DAMAGED}
+            if isinstance(it, Unopened)
+            else await self._line(it.key)
+            for it in page.items
+            if isinstance(it, Unopened) or it.transactions
+        ]
         return Page(lines, page.cursor)
 
     @repeatable

@@ -14,6 +14,7 @@ from convoy.operate.paging import Place, check_limit
 from convoy.operate.results import Page
 from convoy.operate.results.keys import HeldFor
 from convoy.runtime.admin import Admin
+from convoy.runtime.unopened import Unopened
 
 
 class NotFound(ConvoyError):
@@ -64,13 +65,23 @@ def key_named(admin: Admin, workflow: str, id: str, customer: str | None = None)
 async def stored(admin: Admin, key: Key) -> KeyState:
     state = await admin.load(key)
     if state is None:
-        raise NotFound(f"nothing is stored for {key}; check its spelling and its customer")
+        raise _not_stored(key)
     return state
+
+
+async def stored_head(admin: Admin, key: Key) -> Head | Unopened:
+    if (head := await admin.head(key)) is None:
+        raise _not_stored(key)
+    return head
+
+
+def _not_stored(key: Key) -> NotFound:
+    return NotFound(f"nothing is stored for {key}; check its spelling and its customer")
 
 
 async def heads(
     admin: Admin, workflow: str, customer: str | None, cursor: str | None, limit: int
-) -> Page[Head]:
+) -> Page[Head | Unopened]:
     """A page of all the keys of a workflow or a customer, whether they wait or not."""
     check_limit(limit)
     refuse_blanks(customer=customer)

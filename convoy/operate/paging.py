@@ -114,17 +114,18 @@ async def walk(
 
 async def every(fetch: Callable[..., Awaitable[Any]]) -> AsyncIterator[Any]:
     """The items of all pages: `every(partial(operations.overview.todos, role="finance"))`."""
-    async for page in _answers(fetch):
+    async for page in answers(fetch):
         for item in page.items:
             yield item
 
 
 async def total(count: Callable[..., Awaitable[Count]]) -> int:
     """The sum of all stretches: `await total(partial(operations.keys.count, "orders"))`."""
-    return sum([stretch.count async for stretch in _answers(count)])
+    return sum([stretch.count async for stretch in answers(count)])
 
 
-async def _answers(fetch: Callable[..., Awaitable[Any]]) -> AsyncIterator[Any]:
+async def answers(fetch: Callable[..., Awaitable[Any]]) -> AsyncIterator[Any]:
+    """Each page, or each stretch of a count."""
     cursor = None
     while True:
         yield (answer := await fetch(cursor=cursor))

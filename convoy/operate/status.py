@@ -54,11 +54,7 @@ async def take_status(admin: Admin, seconds: float) -> Status:
         is_all and all(workflow.complete for workflow in workflows),
         unreadable_sources=dict(Counter(kept.source or kept.queue for kept in unreadables)),
     )
-    unopened = [
-        Concern("bad", f"{it.key} cannot be opened: {it.unopened.reason}")
-        for it in keys
-        if it.unopened
-    ]
+    unopened = [Concern("bad", str(it.unopened)) for it in keys if it.unopened]
     return replace(status, concerns=[*unopened[:_MOST_NAMED], *_concerns(status)])
 
 

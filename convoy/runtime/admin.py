@@ -1,7 +1,7 @@
 """What operators' tools may ask of an engine. `convoy.operate` uses this, and none of its parts.
 
-It reads keys, and commits none but those that it restores. Whatever is to change a key is sent to
-it as a request, and so takes its turn in the key's session.
+It reads keys, and commits none but those that are restored or ruined. Whatever is to change a
+key is sent to it as a request, and so takes its turn in the key's session.
 """
 
 from collections import Counter
@@ -21,11 +21,12 @@ from convoy.core.intake.source import Unpacked
 from convoy.core.jsontext import UNREADABLE
 from convoy.core.keys import Key, partition_prefix
 from convoy.core.outgoing.index import Reason, index_partition
-from convoy.core.storage.key_state import KeyState, decode_head
+from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.messages import AnyRequest
 from convoy.core.storage.pages import HEAD
 from convoy.core.storage.records import Head
 from convoy.ports import Depth, Message, Row
+from convoy.runtime import ruins
 from convoy.runtime.backlogs import Backlogs
 from convoy.runtime.backup import marker, restoring, saving, verifying
 from convoy.runtime.backup.reports import Progress, Restored, Saved, Verified
@@ -35,7 +36,14 @@ from convoy.runtime.pauses import PAUSE_DELAY_SECONDS
 from convoy.runtime.repository import every_row
 from convoy.runtime.roll import Roll
 from convoy.runtime.routes import Route
-from convoy.runtime.unopened import WILL_NOT_OPEN, Unopened, named_by, open_listed, why_unopened
+from convoy.runtime.unopened import (
+    WILL_NOT_OPEN,
+    Unopened,
+    head_of,
+    named_by,
+    open_listed,
+    why_unopened,
+)
 from convoy.runtime.unreadables import Kept
 
 _rolls: WeakKeyDictionary[Engine, dict[str, Roll[Any]]] = WeakKeyDictionary()
@@ -81,17 +89,20 @@ class Admin:
 
     async def heads(
         self, workflow: str, customer: str | None, cursor: str | None, limit: int
-    ) -> tuple[list[Head], str | None]:
+    ) -> tuple[list[Head | Unopened], str | None]:
         """A page of all the keys of a workflow or a customer, and the cursor for the next."""
         prefix, store = partition_prefix(workflow, customer), self._engine.backend.store
         rows, more = await store.scan_partitions(prefix, HEAD, cursor=cursor, limit=limit)
-        heads = []
-        for row in rows:
-            try:
-                heads.append(decode_head(row.data))
-            except WILL_NOT_OPEN as error:  # an erasure must not pass it over in silence
-                raise ConvoyError(_cannot_open(row.partition, error)) from None
-        return heads, more
+        return [*map(head_of, rows)], more
+
+    async def head(self, key: Key) -> Head | Unopened | None:
+        row = await self._engine.backend.store.read(key.partition, HEAD)
+        return row and head_of(row)
+
+    async def make_erasable(self, key: Key) -> None:
+        """If its head is ruined, give up on it for good."""
+        version = self.workflows[key.workflow].version
+        await ruins.make_erasable(self._engine.backend, key, version)
 
     async def states(
         self, workflow: str, cursor: str | None, limit: int
@@ -125,6 +136,14 @@ class Admin:
         """The rows alone, some of which may be left over."""
         store = self._engine.backend.store
         return every_row(partial(store.scan, index_partition(workflow, reason)))
+
+    async def first_in_index(self, workflow: str, reason: Reason, limit: int) -> list[Row]:
+        scan, rows = self._engine.backend.store.scan, []
+        async for row in every_row(partial(scan, index_partition(workflow, reason), limit=limit)):
+            rows.append(row)
+            if len(rows) == limit:
+                break
+        return rows
 
     async def load_listed(self, row: Row) -> KeyState | Unopened | None:
         return await open_listed(self._engine.repository, row)
@@ -200,4 +219,4 @@ class Admin:
 
 
 def _cannot_open(partition: str, error: Exception) -> str:
-    return f"{named_by(partition)} cannot be opened: {why_unopened(error)}"
+    return str(Unopened(named_by(partition), 0, why_unopened(error)))

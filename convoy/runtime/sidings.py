@@ -28,10 +28,11 @@ from convoy.core.storage.pages import HEAD
 from convoy.core.storage.records import Head
 from convoy.ports import Backend, Properties, Query, Write
 from convoy.runtime.repository import Repository, every_row
+from convoy.runtime.unopened import is_ruined
 
 RECHECK_SECONDS: Final = 60
 
-_ROWS: Final = "x"
+ROWS: Final = "x"
 _read_fields = jsontext.reader(dict[str, Raw])
 _read_span = jsontext.reader(tuple[int, int])
 _read_number = jsontext.reader(int)
@@ -56,7 +57,7 @@ def _listed_as(key: Key) -> str:
 
 
 def row_name(number: int) -> str:
-    return _ROWS + padded(number)
+    return ROWS + padded(number)
 
 
 def due_row(head: Head) -> str:
@@ -122,8 +123,10 @@ class Sidings:
 
     async def _head(self, key: Key) -> _AnyHead | None:
         row = await self._store.read(key.partition, HEAD)
+        if row is None or is_ruined(row):  # a copy will take its place, and know of no siding
+            return None
         try:
-            return row and _AnyHead(row.data, row.etag, await self._properties(key))
+            return _AnyHead(row.data, row.etag, await self._properties(key))
         except jsontext.DecodeError:
             return None
 

@@ -1,6 +1,6 @@
-"""Keys that an index lists, and whose heads are ruined or are in a later release's format.
+"""Keys whose heads are ruined or are in a later release's format.
 
-Whoever goes through an index gets such a key as a value and not as an error, so that it can be
+Whoever goes through many keys gets such a key as a value and not as an error, so that it can be
 named, and hides no other.
 """
 
@@ -10,17 +10,26 @@ from convoy.core.errors import NewerFormat
 from convoy.core.jsontext import UNREADABLE
 from convoy.core.keys import NOTICES, Key, key_of
 from convoy.core.outgoing.index import IndexRow
-from convoy.core.storage.key_state import KeyState
+from convoy.core.storage.key_state import KeyState, decode_head
+from convoy.core.storage.records import Head
 from convoy.ports import Row
 from convoy.runtime.repository import Repository, announced_key
 
 WILL_NOT_OPEN: Final = (NewerFormat, *UNREADABLE)
+_RUINED: Final = "a row of it is not as it was written; run `convoy verify`"
 
 
 class Unopened(NamedTuple):
     key: Key
     since: float
     reason: str
+
+    @property
+    def is_ruined(self) -> bool:
+        return self.reason == _RUINED
+
+    def __str__(self) -> str:
+        return f"{self.key} cannot be opened: {self.reason}"
 
 
 async def open_listed(repository: Repository, row: Row) -> KeyState | Unopened | None:
@@ -32,6 +41,17 @@ async def open_listed(repository: Repository, row: Row) -> KeyState | Unopened |
         listed = IndexRow.parse(row.name)
         return Unopened(key or named_by(listed.partition), listed.due, why_unopened(error))
     return loaded.state if loaded else None
+
+
+def head_of(row: Row) -> Head | Unopened:
+    try:
+        return decode_head(row.data)
+    except WILL_NOT_OPEN as error:
+        return Unopened(named_by(row.partition), 0, why_unopened(error))
+
+
+def is_ruined(row: Row) -> bool:
+    return isinstance(head := head_of(row), Unopened) and head.is_ruined
 
 
 def listed_key(row: Row) -> Key | None:
@@ -54,4 +74,4 @@ def why_unopened(error: Exception) -> str:
     """A decoder's own text could quote a payload."""
     if isinstance(error, NewerFormat):
         return "a later release of Convoy wrote it; upgrade"
-    return "a row of it is not as it was written; run `convoy verify`"
+    return _RUINED

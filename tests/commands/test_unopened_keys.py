@@ -90,6 +90,38 @@ def test_a_run_names_one_that_waits_only_for_its_time_out(convoy):
     run = convoy("run")
     assert (run.code, "notes 'A': it cannot be opened" in run.out) == (1, True)
     assert "1 wake-up set for later" in run.out
+    assert "notes 'A' cannot be opened" in convoy("status").out
+
+
+@pytest.mark.parametrize("change", [ruined, newer])
+def test_a_sweep_and_an_erasure_of_all_do_the_others_and_name_it(convoy, change):
+    write_app(convoy.folder, app=APP)
+    convoy("run", convoy.file(*(posting(it, "apply") | {"customerId": "C"} for it in "ABD")))
+    rewrite(convoy, change, "partition = 'erp:C:B' AND name = 'head'")
+
+    sweep = convoy("sweep", "erp")
+    assert (sweep.code, "Woke 2 keys" in sweep.out) == (1, True)
+    assert "erp 'B' of 'C' cannot be opened" in sweep.err
+    erase = convoy("erase", "erp", "--customer", "C", "--all", "--yes")
+    assert (erase.code, "Refused: erp 'B' of 'C': it cannot be opened" in erase.out) == (1, True)
+    assert [it["state"] for it in convoy("export", "erp").lines] == ["erased", "erased"]
+
+
+def test_a_key_with_a_ruined_head_can_be_erased_and_a_newer_one_cannot(convoy):
+    write_app(convoy.folder, app=APP)
+    private = [posting("A", "fail", f"p{n}") | {"note": "private" * 100} for n in range(200)]
+    convoy("run", convoy.file(*private, posting("B", "apply")))
+    rewrite(convoy, ruined, HEAD_OF_A)
+    rewrite(convoy, newer, "partition = 'erp::B' AND name = 'head'")
+
+    assert "upgrade" in convoy("erase", "erp", "B", "--yes").err
+    assert "ruined head" in convoy("erase", "erp", "A", "--dry-run").out
+    assert convoy("erase", "erp", "A", "--yes").code == 0
+    with closing(sqlite3.connect(convoy.data / "convoy.db")) as database:
+        assert not [it for (it,) in database.execute("SELECT data FROM rows") if b"private" in it]
+    assert [it["type"] for it in convoy("todos", "--json").lines] == ["lost_sends"]
+    assert convoy("held", "--json").lines == []
+    assert "'A'" not in convoy("verify").out
 
 
 def test_a_command_for_that_key_says_what_is_wrong(convoy):

@@ -10,6 +10,7 @@ from convoy.core.define.lifecycle import Entity
 from convoy.core.define.workflow import Workflow
 from convoy.core.errors import Damaged
 from convoy.core.jsontext import is_finite, show
+from convoy.core.keys import Key
 from convoy.core.storage import entries
 from convoy.core.storage.key_state import KeyState
 from convoy.core.storage.records import HELD, TOOK_EFFECT, Judged
@@ -27,6 +28,11 @@ def standing(state: KeyState, workflow: Workflow, main_state: str | None) -> str
     if state.head.erased:
         return "erased"
     return main_state if workflow.lifecycles else "active"
+
+
+def names_in_export(key: Key, workflow: Workflow) -> dict[str, Any]:
+    customer = {"customerId": key.customer or None} if workflow.per_customer else {}
+    return {workflow.key: key.id, **customer}
 
 
 class KeyView:
@@ -70,11 +76,7 @@ class KeyView:
 
     async def export(self) -> dict[str, Any]:
         """The line that `convoy export` prints."""
-        workflow = self._workflow
-        names = {
-            workflow.key: self.key.id,
-            **({"customerId": self.key.customer or None} if workflow.per_customer else {}),
-        }
+        names = names_in_export(self.key, self._workflow)
         with suppress(Damaged):
             if not self._state.is_damaged:
                 return names | await self._findings()

@@ -34,7 +34,7 @@ async def drop_payloads(state: KeyState, now: float, role: str) -> None:
     head = state.head
     root, may_owe = head.payloads, head.delayed or head.outbox or HELD in head.subqueues
     erasure.drop_payloads(state, now)
-    if may_owe:
+    if may_owe or state.head.lost_ids_until:  # in place of a ruined head, nothing says
         head.former_payloads = Salvage(root, role=role)
         await go_on(state)
 

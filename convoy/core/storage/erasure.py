@@ -12,9 +12,11 @@ Dropped pages are only cut loose here. The consumer deletes them after the commi
 from msgspec.structs import replace
 
 from convoy.core import ids
+from convoy.core.keys import Key
 from convoy.core.storage import entries
 from convoy.core.storage.key_state import KeyState
-from convoy.core.storage.nodes import Root
+from convoy.core.storage.messages import FORMAT
+from convoy.core.storage.nodes import Link, Root
 from convoy.core.storage.pages import Pages
 from convoy.core.storage.records import Acted, Former, Head, Seen
 from convoy.core.storage.tree import Tree
@@ -75,6 +77,29 @@ async def carry_ids_over(state: KeyState) -> None:
 def may_have_lost_id(head: Head, sent_at: float) -> bool:
     """Whether the key may have had a send of that time, although it has no record of it."""
     return head.lost_ids_until > 0 and sent_at <= head.lost_ids_until + _CLOCKS_APART_SECONDS
+
+
+def in_place_of_ruined(key: Key, workflow_version: int, pages: int, now: float) -> Head:
+    """The head of a key that has lost every page, which can be erased as any damaged key can.
+
+    `pages` is above the number of each stored page. The key's counts are lost too, so they start
+    from the time, which is more than they can have reached.
+    """
+
+    def root() -> Root:
+        return Root(links=[Link("", pages, 0, {}, 0, False, b"")], pages=pages + 1)
+
+    return Head(
+        FORMAT,
+        key,
+        workflow_version,
+        version=int(now),
+        counter=int(now),
+        forgot_derived_ids=True,
+        lost_ids_until=now,
+        ids=root(),
+        payloads=root(),
+    )
 
 
 def former_pages(state: KeyState) -> Pages:

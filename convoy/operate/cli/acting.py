@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
+from convoy.core.errors import Damaged
 from convoy.core.keys import Key
 from convoy.operate.actions import Refused, Ticket
 from convoy.operate.cli.asking import confirm
@@ -106,7 +107,10 @@ async def _blocker(site: Site, key: Key) -> _Blocker | None:
 
 
 async def _latest_event(site: Site, key: Key) -> int:
-    page = await site.operations.keys.history(key, limit=1)
+    try:
+        page = await site.operations.keys.history(key, limit=1)
+    except Damaged:  # which must not stand in the way of its erasure
+        return 0
     return page.items[0].number if page.items else 0
 
 

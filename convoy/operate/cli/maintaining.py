@@ -6,8 +6,10 @@ from typing import Annotated
 from typer import Option
 
 from convoy.core.errors import Malformed
+from convoy.core.keys import Key
 from convoy.operate.cli.acting import act, act_on_all
 from convoy.operate.cli.asking import confirm
+from convoy.operate.cli.invoking import NEEDS_ATTENTION
 from convoy.operate.cli.options import (
     AnyKey,
     Azure,
@@ -18,13 +20,14 @@ from convoy.operate.cli.options import (
     WorkflowName,
     Yes,
 )
-from convoy.operate.cli.output import counted, emit, say
+from convoy.operate.cli.output import counted, emit, note, say
 from convoy.operate.cli.settling import catch_up, take_in
-from convoy.operate.cli.site import current_app, open_site
-from convoy.operate.lookup import workflow_named
-from convoy.operate.paging import every
+from convoy.operate.cli.site import Site, current_app, open_site
+from convoy.operate.lookup import stored, workflow_named
+from convoy.operate.paging import answers
 from convoy.operate.results import KeyName
 from convoy.operate.results.actions import Target
+from convoy.runtime.unopened import Unopened
 
 
 async def pause(workflow: WorkflowName, data: Data = None, azure: Azure = False) -> None:
@@ -71,7 +74,7 @@ async def erase(
             code = await act_on_all(site, pages, question, dry_run=dry_run, yes=yes, as_json=json)
         else:
             named = await operations.find(workflow, key, customer)
-            extent = counted((await operations.keys.show(named)).transactions, "transaction")
+            extent = await _extent(site, named)
             if dry_run:
                 if json:
                     emit(Target(KeyName.of(named), extent, None))
@@ -80,19 +83,30 @@ async def erase(
                 return 0
             if not yes:
                 confirm(f"Erase {named}, with its {extent}, for good?")
+            await site.admin.make_erasable(named)  # now, as `act` reads the key first
             code = await act(site, named, partial(operations.actions.erase, named), json)
         site.scrub()
         return code
 
 
-async def sweep(workflow: WorkflowName, data: Data = None, azure: Azure = False) -> None:
+async def _extent(site: Site, key: Key) -> str:
+    if isinstance(head := await site.admin.head(key), Unopened) and head.is_ruined:
+        return "ruined head and an unknown number of transactions"
+    return counted((await stored(site.admin, key)).head.transactions, "transaction")
+
+
+async def sweep(workflow: WorkflowName, data: Data = None, azure: Azure = False) -> int:
     """Have every key do what is due and list itself again. It is safe to repeat.
 
     The monitor batch does this by itself when a time-out changes, or retention is turned on.
     """
     async with open_site(data, azure) as site:
-        count = 0
-        async for _ in every(partial(site.operations.control.sweep, workflow)):
-            count += 1
+        count, unopened = 0, []
+        async for page in answers(partial(site.operations.control.sweep, workflow)):
+            count += len(page.items)
+            unopened += page.unopened
         await catch_up(site)
         say(f"Woke {counted(count, 'key')} of {workflow}.")
+        for trouble in unopened:
+            note(f"{trouble}.")
+        return NEEDS_ATTENTION if unopened else 0

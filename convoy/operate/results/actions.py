@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from convoy.core.storage.messages import ActionKind
-from convoy.operate.results import KeyName, Result
+from convoy.operate.results import KeyName, Page, Result
 
 Sequel = Literal["applied", "rejected", "held", "waiting"]
 
@@ -44,6 +44,12 @@ class BulkPage(Result, frozen=True):
     run: str
     items: list[Target]
     cursor: str | None
+
+
+class Swept(Page[KeyName], frozen=True):
+    """The `items` were woken. `unopened` names each key that cannot be opened, and says why."""
+
+    unopened: list[str]
 
 
 class Switch(Result, frozen=True):
