@@ -276,8 +276,8 @@ def postings_with_a_sound_key(random):
     yield from postings.ledger(random)
 
 
-handler = Simulation(**EFFECTS, workflows=[postings.one_call])
-threaded_handler = Simulation(**EFFECTS, workflows=[postings.in_a_thread])
+handler = Simulation(postings.ledger, [postings.one_call], correct=ledgers.correct)
+threaded_handler = replace(handler, workflows=[postings.in_a_thread])
 stepping_handler = Simulation(**EFFECTS, workflows=[postings.with_steps])
 paused_handler = replace(
     handler,

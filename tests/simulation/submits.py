@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import permutations
 from weakref import WeakKeyDictionary
 
 from convoy import Outcome
@@ -96,6 +96,6 @@ def a_submit_stands_behind_one_that_had_returned(run):
         for call, id in zip(calls_of[run], ids, strict=True)
         if call.outcome and ids.count(id) == 1 and (call.key, id) not in run.storm.dead_lettered
     ]
-    for first, then in pairwise(sorted(calls, key=lambda it: it.key.id)):
+    for first, then in permutations(calls, 2):
         if first.key == then.key and first.ended < then.began:
             assert min(_judged(run, first)) < min(_judged(run, then)), f"{then} passed {first}"
