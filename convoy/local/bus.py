@@ -94,12 +94,12 @@ class LocalBus(LocalReceiver):
 
     async def peek(self, path: str, start: int = 0, limit: int = 100) -> list[Peeked]:
         """Unlike Azure's, this also shows the active messages of sessions, and `SCHEDULED`."""
-        options = self._options(path.removesuffix(DEAD).removesuffix(SCHEDULED))
+        options = self._options(_queue_of(path))
         return [_peeked(it, options, state) for state, it in await self.browse(path, start, limit)]
 
     async def browse(self, path: str, start: int, limit: int) -> list[tuple[MessageState, Stored]]:
         """What `peek` shows, as it is stored."""
-        queue = path.removesuffix(DEAD).removesuffix(SCHEDULED)
+        queue = _queue_of(path)
         options = self._options(queue)
         self._catch_up()
 
@@ -134,7 +134,7 @@ class LocalBus(LocalReceiver):
 
     async def take(self, path: str, limit: int = _TAKE_LIMIT) -> list[Message]:
         """Remove and return the first messages, as the reader of a reply queue would."""
-        self._options(path.removesuffix(DEAD).removesuffix(SCHEDULED))
+        self._options(_queue_of(path))
         self._catch_up()
         self._database.begin()
         found = self._shelves.read(path, 0, limit)
@@ -154,6 +154,10 @@ class LocalBus(LocalReceiver):
         sizes = self._shelves.sizes()
         scheduled = 0 if SUBSCRIPTIONS in queue else sizes[queue + SCHEDULED]  # still the topic's
         return Depth(sizes[queue] + sizes[queue + DEFERRED], scheduled, sizes[queue + DEAD])
+
+
+def _queue_of(path: str) -> str:
+    return path.removesuffix(DEAD).removesuffix(SCHEDULED)
 
 
 def _peeked(stored: Stored, options: QueueOptions, state: MessageState) -> Peeked:

@@ -57,9 +57,8 @@ class Host:
         self._timers = []
         self._patrol: PatrolTimer | None = None
         for function in app.triggered_by("timerTrigger"):
-            if (
-                function.owner and function.name == PATROL
-            ):  # messages wait for it, so it always runs
+            # Messages wait for the patrol, so it always runs.
+            if function.owner and function.name == PATROL:
                 fire = partial(self._invoke, function, TimerRequest())
                 self._patrol = PatrolTimer(app, function, broker, fire)
             elif timers:

@@ -15,7 +15,8 @@ from convoy.core import ids, jsontext
 from convoy.core.define.fields import identifier
 from convoy.core.errors import Malformed, TooLarge
 from convoy.core.intake.envelopes import ALIAS, ShapeOf
-from convoy.core.intake.ledger import MAX_NESTING, MAX_TRANSACTION_BYTES, nesting
+from convoy.core.intake.ledger import MAX_TRANSACTION_BYTES
+from convoy.core.intake.transactions import MAX_NESTING, nesting
 from convoy.core.spelling import others, pick_filled
 from convoy.files.csv_cells import DecimalMark, id_columns
 from convoy.files.ledger import LedgerFile

@@ -19,10 +19,8 @@ from convoy.core.intake.source import Delivery, Unpacked, Unreadable, unreadable
 from convoy.core.intake.strays import strays
 from convoy.core.intake.transactions import (
     BODY,
-    MAX_NESTING,
     encode_item,
     identifier_in,
-    nesting,
     read_transaction,
     read_verbatim,
     without_bad_numbering,
@@ -32,11 +30,6 @@ from convoy.core.jsontext import show
 from convoy.core.keys import NOTICES, Key, digest
 from convoy.core.spelling import fold, others, pick_filled
 from convoy.core.storage.messages import Transaction
-
-__all__ = [
-    "LEDGER_QUEUE", "MAX_NESTING", "MAX_TRANSACTION_BYTES", "LedgerReader", "kept_prefix",
-    "nesting",
-]  # fmt: skip
 
 LEDGER_QUEUE = "ledger"
 MAX_TRANSACTION_BYTES = 250_000  # leaves room for an envelope in a 256 KB message
@@ -185,7 +178,7 @@ class LedgerReader:
         return without_bad_numbering(fields) if key.workflow in self._ranked else fields
 
     def _fields_of(self, key: Key) -> dict[str, str]:
-        workflow = self._by_name[fold(key.workflow)]
+        workflow = self.workflows[key.workflow]
         customer = {"customerId": key.customer} if workflow.per_customer else {}
         return {workflow.key: key.id, **customer}
 
