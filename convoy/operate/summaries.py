@@ -70,7 +70,7 @@ async def _given(admin: Admin, state: KeyState) -> Mapping[str, Any]:
 
 def _described(admin: Admin, error: Exception) -> str:
     kind = "" if isinstance(error, Malformed) else f"{type(error).__name__}: "
-    return admin.settings.fit_to_keep(f"{kind}{error}")
+    return admin.settings.fit_to_keep(f"{kind}{error}", unforeseen=True)
 
 
 async def with_summaries(admin: Admin, keys: list[ListedKey]) -> list[ListedKey]:
