@@ -77,7 +77,7 @@ def test_kept_messages_are_read_again_once_the_code_is_mended(app, monkeypatch):
     (app.folder / "function_app.py").write_text(APP.replace("FIELD", "n"))
     monkeypatch.setenv("DEPLOYMENT", "2")  # a process loads an app once for the same settings
     mended = app("unreadables", "--retry")
-    assert (mended.code, "Read 2 messages again." in mended.out) == (0, True)
+    assert (mended.code, "2 messages can now be read." in mended.out) == (0, True)
     assert len(app("export", "erp").lines[0]["applied"]) == 2
     assert app("unreadables", "--json").lines == []
 
@@ -111,7 +111,7 @@ def test_reading_again_tells_only_of_what_came_of_it_and_each_thing_once(app, mo
 
     again = app("unreadables", "--retry")
     assert (again.code, again.out.count("the source shop raised")) == (1, 1)
-    assert "Read 1 message again." in again.out and "acct-1" not in again.out.lower()
+    assert "1 message can now be read." in again.out and "acct-1" not in again.out.lower()
     [left] = app("unreadables", "--json").lines
     assert app("unreadables", left["id"], "--correct", '{"n": 2}').code == 0
 

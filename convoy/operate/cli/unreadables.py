@@ -107,7 +107,7 @@ async def _retry(site: Site, id: str | None, as_json: bool) -> int:
     if as_json:
         emit({**msgspec.to_builtins(result), "unsettled": +trouble.counts})
     else:
-        say(f"Read {counted(result.read, 'message')} again.")
+        say(f"{counted(result.read, 'message')} can now be read.")
         for it in result.unreadable:
             say(f"{it.id} is still unreadable: {it.reason}")
         if trouble:
