@@ -61,7 +61,8 @@ _RULES = (
         "few keys can run at a time",
     ),
     _Rule(
-        SERVICE_BUS + "maxConcurrentCalls", "16", lambda value: int(value) == 1, "1",
+        SERVICE_BUS + "maxConcurrentCalls", "16", lambda value: int(value) == 1,
+        "1, unless a queue without sessions must be read faster",
         "an instance recovers several dead letters at once",
     ),
     _Rule(
