@@ -6,11 +6,8 @@ from importlib import import_module
 from tests.docs.pages import CLAIMED, PAGES, ROOT, blocks, name
 
 NOT_RUN = {
-    # (page, how the block starts): what it needs
-    ("docs/how-to/webhooks.md", "az functionapp"): "a function app on Azure",
-    ("README.md", "py -m venv"): "Windows",
-    ("docs/performance.md", "python3 -m venv .tools/peers"): "the download of the peers' servers",
-    ("docs/explanation/architecture.md", "flowchart"): "nothing, as it is only a picture",
+    # (page, how the block starts): why
+    ("docs/explanation/architecture.md", "flowchart"): "it is only a picture",
 }
 
 

@@ -1,7 +1,7 @@
 """The `sh` blocks that need more than a folder of samples, run by a shell.
 
-Convoy, `pip` and `curl` are real. `azd`, `func` and `docker` are stand-ins that record their calls,
-so nothing here shows that Azure or the Core Tools accept them.
+Convoy, `pip` and `curl` are real. `az`, `azd`, `func` and `docker` are stand-ins that record their
+calls, so nothing here shows that Azure or the Core Tools accept them.
 """
 
 import asyncio
@@ -18,9 +18,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from azure.functions import FunctionApp
 
 from convoy.azure.store import AzureStore
 from convoy.local.embedded import queues_of
+from convoy.local.function import index
 from convoy.local.host import Host
 from convoy.local.http import LocalHttp
 from convoy.local.loader import load_app
@@ -29,7 +31,7 @@ from convoy.operate.cli import main
 from convoy.ports import Backend
 from tests.deploy.deployment import Deployment
 from tests.deploy.test_existing_resources import erp, written_in
-from tests.docs.pages import ROOT, blocks, shown
+from tests.docs.pages import ROOT, blocks, example, shown
 from tests.scaffold.apps import CONVOY, recording, run
 from tests.support import tools
 from tests.support.amqp_front import namespace
@@ -47,6 +49,9 @@ ERASE = shown("docs/how-to/erase.md", "sh", "--customer")
 SIMULATE = shown("docs/how-to/test.md", "sh")
 OPERATE = shown("docs/reference/api.md", "sh")
 SUBMIT = shown("docs/how-to/web-app.md", "sh")
+PEERS = shown("docs/performance.md", "sh", ".tools/peers")
+WEBHOOK_KEY = shown("docs/how-to/webhooks.md", "sh", "az functionapp")
+WINDOWS = shown("README.md", "bat")
 BENCHMARKS = shown("docs/performance.md", "sh", "-m benchmarks")
 
 
@@ -89,6 +94,15 @@ def test_ci_makes_what_the_readme_says_to():
     assert {line.split()[1] for line in MAKE.splitlines()} <= set(targets.split())
 
 
+def test_windows_is_given_the_commands_that_make_runs():
+    """CI runs them as `make` spells them. Nothing here runs on Windows."""
+    recipes = run(ROOT, "make", "--dry-run", "--always-make", "PYTHON=python3", "run", "test")
+    recipes = recipes.replace("python -m pip", "pip").replace("'", '"')
+    recipes = recipes.replace(" --quiet --disable-pip-version-check", "")
+    for line in WINDOWS.replace("\\", "/").replace("Scripts", "bin").splitlines():
+        assert re.sub("^py ", "python3 ", line) in recipes
+
+
 # Deploying
 
 
@@ -129,6 +143,15 @@ async def test_the_doctor_reaches_the_services_that_azd_names(azurite, tmp_path,
     not_ok = re.findall(r"(?m)^(?!ok)(\w+) +(\w+)", printed)
     assert not_ok == [("unchecked", "queues"), ("unchecked", "lanes")]
     assert "test messages" in printed
+
+
+def test_the_key_that_is_asked_for_is_that_of_the_pages_webhook(tmp_path, monkeypatch):
+    calls = recording("az", tmp_path, monkeypatch)
+    sh(WEBHOOK_KEY)
+    app = FunctionApp()
+    app.register_functions(example("how-to/webhooks.md")["convoy"].blueprint())
+    [call] = calls()
+    assert call.split()[-1] in [it.name for it in index(app) if it.trigger["type"] == "httpTrigger"]
 
 
 # Installing
@@ -228,3 +251,11 @@ def test_the_benchmarks_take_the_options_that_are_shown(monkeypatch):
     for line in full:
         monkeypatch.setattr(sys, "argv", line.partition("#")[0].split()[2:])
         assert _options().write
+
+
+@pytest.mark.skipif(os.environ.get("CI") != "true", reason="it installs 400 MB")
+def test_the_peers_are_installed_where_the_benchmark_looks():
+    Path("benchmarks").symlink_to(ROOT / "benchmarks")
+    sh(PEERS)
+    run(".", ".tools/peers/bin/python", "-c", "import dbos, benchmarks.peers.restate_rig")
+    assert [*Path(".tools/peers").glob("node_modules/@restatedev/*/bin/restate-server")]
