@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -91,14 +92,19 @@ class Settings(BaseModel):
         Nobody chose the words of an `unforeseen` error, and any setting may be a password. So there
         each setting's name stands for its value, which tells an operator as much.
         """
-        secrets = [it for name, value in self.app.items() for it in _secrets_in(name, value)]
-        for secret in sorted(secrets, key=len, reverse=True):  # one may be part of another
+        for secret in self._secrets:
             text = text.replace(secret, "***")
         if unforeseen:
             text = self._with_names_for_values(text)
         text = _URL_SECRET.sub("***", text[: 2 * _LONGEST_REASON])
         text = text.encode(errors="backslashreplace").decode()
         return text if len(text) <= _LONGEST_REASON else text[: _LONGEST_REASON - 1] + "…"
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        """The longest first, as one may be part of another."""
+        found = [it for name, value in self.app.items() for it in _secrets_in(name, value)]
+        return sorted(found, key=len, reverse=True)
 
     def _with_names_for_values(self, text: str) -> str:
         names = {
