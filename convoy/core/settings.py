@@ -92,8 +92,7 @@ class Settings(BaseModel):
         Nobody chose the words of an `unforeseen` error, and any setting may be a password. So there
         each setting's name stands for its value, which tells an operator as much.
         """
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
+        text = self._without_secrets(text)
         if unforeseen:
             text = self._with_names_for_values(text)
         text = _URL_SECRET.sub("***", text[: 2 * _LONGEST_REASON])
@@ -106,13 +105,26 @@ class Settings(BaseModel):
         found = [it for name, value in self.app.items() for it in _secrets_in(name, value)]
         return sorted(found, key=len, reverse=True)
 
-    def _with_names_for_values(self, text: str) -> str:
-        names = {
-            spelling: f"${name}"
+    def _without_secrets(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        """Each setting's, by how its value reads in a text that has lost its secrets."""
+        return {
+            rest: name
             for name, given in self.app.items()
-            if len(value := given.strip()) >= _SHORTEST_SECRET and not _URL.match(value)
+            if not _URL.match(value := given.strip())
             for spelling in (value, repr(value)[1:-1])
-            if spelling in text
+            if min(len(value), len(rest := self._without_secrets(spelling))) >= _SHORTEST_SECRET
         }
-        longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-        return re.sub(longest_first, lambda it: names[it[0]], text) if names else text
+
+    def _with_names_for_values(self, text: str) -> str:
+        def named(found: re.Match[str]) -> str:
+            name, runs_on = self._names[found[0]], text[found.end() : found.end() + 1].isalnum()
+            return f"${{{name}}}" if runs_on else f"${name}"
+
+        values = sorted((it for it in self._names if it in text), key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, values)), named, text) if values else text

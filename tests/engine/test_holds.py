@@ -181,6 +181,22 @@ def test_a_password_that_nothing_gives_away_is_left_out_of_an_exception(start, s
     assert app.hold("A").reason.count("$ERP_LOGIN") == 2
 
 
+@pytest.mark.parametrize("user", ["q7Vx2mPz9LkT4wRb8NcY", "open sesame"])
+def test_a_password_is_left_out_beside_a_secret_in_the_same_setting(start, script, user):
+    login = f"user={user} password=sunshine"
+    app = start(script.workflow, settings={"ERP_LOGIN": login, "ERP_KEY": "open sesame"})
+    script.troubles["A1"] = RuntimeError(f"{login} was refused")
+    app.send(*notes("A1"))
+    assert app.hold("A").reason.startswith("RuntimeError: $ERP_LOGIN was refused")
+
+
+def test_a_settings_name_does_not_run_into_what_follows_its_value(start, script):
+    app = start(script.workflow, settings={"LIMIT": "10000000"})
+    script.troubles["A1"] = RuntimeError("100000002 is over 10000000.")
+    app.send(*notes("A1"))
+    assert app.hold("A").reason.startswith("RuntimeError: ${LIMIT}2 is over $LIMIT.")
+
+
 def test_a_reason_that_a_rule_words_keeps_an_ordinary_setting(start, script):
     app = start(script.workflow, settings={"REGION": "Scandinavia"})
     script.troubles["A1"] = NotYet("Scandinavia is closed")
