@@ -18,13 +18,14 @@ from convoy.local import virtual_time
 
 _CASES: Final = {"bursty": (5000, 3), "wide": (1500, 3), "hot": (2000, 2)}
 """How many transactions, and how many times the faster peer's rate is the target."""
+_ONCE_IN_A_LIFE: Final = 2  # the route's row, and the installation's
 
 
 def run(bench: Bench) -> Findings:
     ledgers = {name: [*WORKLOADS[name](bench.count(count))] for name, (count, _) in _CASES.items()}
     for name, ledger in ledgers.items():  # counts do not depend on what calls cost
         record = virtual_time.run(scenarios.backlog(sides.handler(), Azure(), [ledger]))
-        writes = (record.counts["write"] - 1) / len(ledger)  # one is the route's, once in a life
+        writes = (record.counts["write"] - _ONCE_IN_A_LIFE) / len(ledger)
         yield at_most(f"{name} effects, table writes for each", writes, 1)
 
     python, programs, rows = peers_python(bench), postgres.programs(), []
