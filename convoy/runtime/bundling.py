@@ -37,7 +37,8 @@ class LaneSender:
 
     A lane takes three round trips over a message: to receive, to commit and to complete. A send
     takes one. So once callers crowd into the same lanes, sending as fast as possible would only
-    queue small messages there. The sender then rests for the other two, and the next are fuller.
+    queue small messages there. The sender then rests for the other two, or for less if few were
+    crowded together, and the next messages are fuller.
     """
 
     def __init__(self, bus: Bus, queue: str) -> None:
@@ -54,8 +55,9 @@ class LaneSender:
             return 0
         shipments = _front_of(call.load for call in calls)
         await self._bus.send(self._queue, messages := as_messages(shipments, True))
-        if len(shipments) > len(messages):
-            self._rests_until = time() + min(2 * (time() - began), _LONGEST_REST_SECONDS)
+        if (crowding := 1 - len(messages) / len(shipments)) > 0:
+            rest = 2 * crowding * (time() - began)
+            self._rests_until = time() + min(rest, _LONGEST_REST_SECONDS)
         return len(shipments)
 
 
