@@ -20,7 +20,7 @@ import msgspec
 
 from convoy.core.errors import Malformed
 
-_LONGEST_INT = 1000  # int() refuses some thousands of digits, so a longer one is kept as text
+_LONGEST_INT = 4300  # int() and msgspec refuse a longer one, so it is kept as text
 
 _may_be_unfit = re.compile(rb"null|NaN|Infinity").search
 

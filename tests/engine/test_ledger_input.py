@@ -208,6 +208,16 @@ def test_a_ledger_sent_straight_to_a_workflows_queue_is_kept(app):
     assert (kept.queue, body) == ("orders", TEXT.encode())
 
 
+@pytest.mark.parametrize("digits", [1001, 4299, 4300, 4301])
+@pytest.mark.parametrize("sign", ["", "-"])
+def test_a_very_long_number_is_kept_the_same_in_any_encoding(app, sign, digits):
+    for key in "utf-8", "utf-16":
+        text = f'{{"id": "x", "orderId": "{key}", "op": "create", "serial": {sign}{"9" * digits}}}'
+        app.send(text.encode(key))
+    kept = [bytes(judged(app, key)[0].transaction.fields) for key in ("utf-8", "utf-16")]
+    assert kept[0] == kept[1].replace(b"utf-16", b"utf-8")
+
+
 def test_amounts_stay_exact_at_the_largest_size(app):
     largest = "9" * 40 + "." + "9" * 40
     app.send(create(), add("a", largest), add("b", Decimal("1e-40")), add("c", 10**39))
