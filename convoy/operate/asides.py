@@ -12,7 +12,7 @@ from convoy.core.keys import Key
 from convoy.operate.groups import group_of
 from convoy.operate.paging import Looks, Place
 from convoy.operate.results import KeyName, moment
-from convoy.operate.results.keys import HoldView, TodoView
+from convoy.operate.results.keys import HeldFor, HoldView, TodoView
 from convoy.operate.results.lists import HeldKey
 from convoy.runtime.admin import Admin
 from convoy.runtime.sidings import Aside, read_aside
@@ -54,20 +54,25 @@ async def in_line(admin: Admin, key: Key) -> int:
 def as_held(it: Aside | Unopened, in_line: int = 0) -> HeldKey:
     since, reason = moment(it.since), reason_of(it)
     if isinstance(it, Unopened):
-        hold = HoldView("damaged", "", None, reason, since, 0, None, group_of(reason))
+        hold = HoldView(_type_of(it), "", None, reason, since, 0, None, group_of(reason))
         return HeldKey(KeyName.of(it.key), hold, 0, since)
     hold = HoldView(ASIDE, "", None, reason, since, 0, moment(it.recheck_at), group_of(reason))
     return HeldKey(KeyName.of(it.key), hold, in_line + it.transactions, since)
 
 
 def as_todo(admin: Admin, it: Aside | Unopened) -> TodoView:
-    type = "damaged"
+    type = _type_of(it)
     text = f"The key cannot be opened: {it.reason}"
     if isinstance(it, Aside):
-        type = ASIDE
         text = f"The key is tried again each minute, and keeps what comes for it; {reason_of(it)}"
     about = KeyName.of(it.key), type, type, admin.workflows[it.key.workflow].role
     return TodoView(*about, text, moment(it.since), None, False, group_of(text))
+
+
+def _type_of(it: Aside | Unopened) -> HeldFor:
+    if isinstance(it, Aside):
+        return ASIDE
+    return "damaged" if it.is_ruined else "newer_version"
 
 
 def reason_of(it: Aside | Unopened) -> str:

@@ -79,6 +79,16 @@ def test_it_is_named_and_hides_no_other(convoy, change, why, does):
     assert convoy("skip", "erp", "B").code == 0
 
 
+@pytest.mark.parametrize(("change", "type"), [(ruined, "damaged"), (newer, "newer_version")])
+def test_only_a_ruined_one_is_called_damaged(convoy, change, type):
+    write_app(convoy.folder, app=APP)
+    convoy("run", convoy.file(posting("A", "fail")))
+    rewrite(convoy, change, HEAD_OF_A)
+    assert [it["hold"]["type"] for it in convoy("held", "--json").lines] == [type]
+    assert [it["type"] for it in convoy("todos", "--json").lines] == [type]
+    assert names(convoy("held", "--type", type, "--json")) == ["A"]
+
+
 def test_a_run_names_one_that_waits_only_for_its_time_out(convoy):
     convoy.enter_app(
         "from convoy import Convoy\n"

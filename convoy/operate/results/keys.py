@@ -68,8 +68,8 @@ class ParkedView(Result, frozen=True):
         return cls(position, TransactionView.of(parked.transaction), reason)
 
 
-HeldFor = Literal[HoldKind, "aside"]
-"""A key that is set aside from its lane has no hold of its own, and is listed as if it had."""
+HeldFor = Literal[HoldKind, "aside", "newer_version"]
+"""A key that is set aside, or is a later release's, shows no hold of its own and gets these."""
 
 
 class HoldView(Result, frozen=True):

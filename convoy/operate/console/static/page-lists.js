@@ -13,7 +13,7 @@ import { keyLink, link, refresh } from "./places.js";
 import { todoButtons } from "./todos.js";
 import { counted } from "./totals.js";
 
-const HOLDS = ["poison", "retrying", "gap", "recovered", "damaged", "aside"];
+const HOLDS = ["poison", "retrying", "gap", "recovered", "damaged", "aside", "newer_version"];
 const NOT_BLOCKED = "Nothing blocks it: its workflow is paused, or its line is moving.";
 const id = (...parts) => JSON.stringify(parts);
 const ofKey = (key) => [`Of ${key.workflow} `, h("a", { href: keyLink(key) }, keyName(key))];
