@@ -22,6 +22,11 @@ def normal(id: str) -> str:
     return _UUID.sub(lambda uuid: uuid[0].lower(), id)
 
 
+def all_normal(ids: list[str]) -> list[str]:
+    """One look at them all will do, as most have no capitals."""
+    return ids if (joined := "".join(ids)).lower() == joined else [*map(normal, ids)]
+
+
 def spellings(id: str) -> list[str]:
     """Each spelling under which the id may be stored: format 1 kept the case of a UUID."""
     upper = _UUID.sub(lambda uuid: uuid[0].upper(), id) if len(id) >= _SHORTEST_UUID else id

@@ -66,11 +66,14 @@ class LedgerFile:
             if values is None or block.count("\n{") < len(lines) - 1:
                 self._unsound = len(lines)  # `_value` reads them, or says what is wrong
                 return
-            self._at = found.start(1) - 1
+            self._at, may_have_envelopes = found.start(1) - 1, "[" in block
             for line, value in zip(lines, values, strict=True):
                 self._mark = self._at + 1
                 self._at = self._mark + len(line)
-                yield from entries(value, self._shape_of)
+                if may_have_envelopes:
+                    yield from entries(value, self._shape_of)
+                else:
+                    yield value
 
     def _items(self) -> Iterator[Any]:
         self._at += 1

@@ -57,6 +57,10 @@ def transaction(id: str) -> str:
     return TRANSACTIONS + id
 
 
+def transactions(ids: list[str]) -> list[str]:
+    return [TRANSACTIONS + id for id in ids]
+
+
 def content(id: str, fingerprint: str) -> str:
     return f"{CONTENTS}{fingerprint}/{id}"
 

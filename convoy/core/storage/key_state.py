@@ -151,7 +151,7 @@ class KeyState:
 
     async def are_new(self, transaction_ids: list[str]) -> bool:
         """Whether it has seen none of them, and no two are the same."""
-        names = [*map(entries.transaction, map(ids.normal, transaction_ids))]
+        names = entries.transactions(ids.all_normal(transaction_ids))
         if self.head.first_format == 1 or len(set(names)) < len(names):
             return False  # or it takes a closer look to tell
         return not await self.ids.may_have(names)
@@ -164,9 +164,9 @@ class KeyState:
         """Let an id stand for the content that is in the entry `where`."""
         self.ids.put(entries.transaction(ids.normal(id)), Seen(where, fingerprint))
 
-    def bind_all(self, transaction_ids: Iterable[str], first: int, prints: Iterable[str]) -> None:
+    def bind_all(self, transaction_ids: list[str], first: int, prints: Iterable[str]) -> None:
         """The same, for neighbours in the history, from the number `first` on."""
-        names = map(entries.transaction, map(ids.normal, transaction_ids))
+        names = entries.transactions(ids.all_normal(transaction_ids))
         self.ids.put_for_good(names, map(Seen, map(entries.history, count(first)), prints))
 
     def note_content(self, id: str, fingerprint: str) -> None:
