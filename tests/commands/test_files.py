@@ -29,6 +29,9 @@ FORMS = {
     "an array": json.dumps(LEDGER, indent=4).encode(),
     "several arrays": f"{json.dumps(LEDGER[:1])} [ ]\n{json.dumps(LEDGER[1:])}".encode(),
     "an envelope": json.dumps({"Transactions": LEDGER}).encode(),
+    "an envelope on each line": "".join(
+        json.dumps({"transactions": [it]}) + "\n" for it in LEDGER
+    ).encode(),
     "joined files": b"".join(line.encode("utf-8-sig") for line in LINES.split("\n")),
 }
 
