@@ -6,14 +6,15 @@ sessions, a lock covers one message.
 """
 
 import asyncio
+import dataclasses
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from math import inf
 from typing import Final
 
 from filelock import Timeout
+from msgspec.structs import replace
 
 from convoy.core.errors import Unavailable
 from convoy.local.database import Database
@@ -154,7 +155,7 @@ class LocalReceiver:
     async def defer(self, delivery: Delivery) -> None:
         """Set the message aside, where only `peek` finds it."""
         self._settle(delivery)
-        deferred = delivery.stored._replace(first_number=delivery.sequence_number)
+        deferred = replace(delivery.stored, first_number=delivery.sequence_number)
         self._shelves.move(deferred, delivery.lock.queue.path + DEFERRED)
         self._release_if_spent(delivery.lock)
         await self._database.durable()
@@ -259,7 +260,7 @@ class LocalReceiver:
     def _bury(self, stored: Stored, queue: str, reason: str, description: str) -> None:
         why = {REASON: reason, DESCRIPTION: description}
         message = stored.message._replace(properties={**(stored.message.properties or {}), **why})
-        dead = stored._replace(message=message, first_number=stored.sequence_number)
+        dead = replace(stored, message=message, first_number=stored.sequence_number)
         self._shelves.move(dead, queue + DEAD)
         self.deaths[queue] += 1
         self.burials.wake()
@@ -302,7 +303,7 @@ class LocalReceiver:
         while due := self._shelves.due(now, _STEP):
             for stored in due:
                 queue = self._shelves.path_of(stored.row).removesuffix(SCHEDULED)
-                self._shelves.move(stored._replace(enqueued=now, first_number=None), queue)
+                self._shelves.move(replace(stored, enqueued=now, first_number=None), queue)
         self._read_grown()
         return True
 
@@ -317,7 +318,7 @@ class LocalReceiver:
         if not self.try_hosting():
             raise Unavailable(f"Another process is receiving from {self._database.path}.")
         if path.endswith(DEAD):
-            options = replace(options, sessions=False)
+            options = dataclasses.replace(options, sessions=False)
         sessions = self._sessions[path] = Sessions(path, options)
         self._read_arrivals(sessions)
         return sessions

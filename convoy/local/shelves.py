@@ -8,7 +8,7 @@ of the table and needs no index. The shelves themselves are listed in the table 
 from collections import Counter
 from collections.abc import Collection, Sequence
 from math import inf
-from typing import Final, NamedTuple
+from typing import Final
 
 import msgspec
 
@@ -30,7 +30,7 @@ Arrival = tuple[int, str, float | None]
 """A message's row, its session, and when the time to live that its sender gave it runs out."""
 
 
-class Stored(NamedTuple):
+class Stored(msgspec.Struct, frozen=True):
     message: Message
     row: int
     enqueued: float

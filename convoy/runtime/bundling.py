@@ -78,12 +78,12 @@ def as_messages(
 ) -> list[Message]:
     """For shipments of one epoch."""
     bodies = _in_lanes if shipments[0].route.layout.lanes else _apart
-    # The id is new on every send, so a queue that detects duplicates drops none of them.
+    send = token_hex(16)  # new each time, so a queue that detects duplicates drops no message
     return [
         Message(
-            body, token_hex(16), session, due, properties={"traceparent": trace} if trace else None
+            body, f"{send}-{n}", session, due, properties={"traceparent": trace} if trace else None
         )
-        for session, body, trace in bodies(shipments, ordered)
+        for n, (session, body, trace) in enumerate(bodies(shipments, ordered))
     ]
 
 

@@ -18,6 +18,8 @@ from functools import partial
 from math import inf
 from typing import Final
 
+from msgspec.structs import replace
+
 from convoy.core.errors import Unavailable
 from convoy.core.intake.feeds import Feed, refuse_partitioned
 from convoy.core.intake.ledger import LEDGER_QUEUE
@@ -98,7 +100,7 @@ async def _forward(
             turns[it.sequence_number] = it, True, _died_unseen(it)
     for number in sorted(turns):
         it, recovered, in_turn = turns[number]
-        delivery = delivery_of(it)._replace(in_turn=in_turn, properties=_as_sent(it))
+        delivery = replace(delivery_of(it), in_turn=in_turn, properties=_as_sent(it))
         await engine.forward(source, Received(delivery, 1), recovered=recovered)
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from convoy.core.define.workflow import Workflow
 from convoy.core.errors import Malformed
@@ -37,7 +38,7 @@ from convoy.runtime.sources.whole_queue import WholeQueue
 from convoy.runtime.unreadables import Unreadables
 
 
-class Received(NamedTuple):
+class Received(Struct, frozen=True):
     delivery: Delivery
     deliveries: int
 

@@ -123,7 +123,7 @@ class Forwarder:
             "ReplyTo %r is not in CONVOY_REPLY_QUEUES", delivery.reply_to[:300],
             extra={"action": "reply_refused"},
         )  # fmt: skip
-        return delivery._replace(reply_to=None)
+        return replace(delivery, reply_to=None)
 
 
 def _joined(first: Unpacked, second: Unpacked) -> Unpacked:

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 from azure.servicebus import ServiceBusMessage
 from azure.servicebus.aio import ServiceBusClient
+from msgspec.structs import replace
 
 from convoy import Context, Convoy, Incoming
 from convoy.azure import connected
@@ -155,5 +156,5 @@ async def test_a_peek_shows_a_message_as_its_trigger_is_given_it():
         (it.message_id, number) for number, it in enumerate(sent, 1)
     ]
     for one, other in zip(peeked, given, strict=True):
-        assert one._replace(at=0) == other._replace(at=0)
+        assert replace(one, at=0) == replace(other, at=0)
         assert abs(one.at - other.at) < 0.002  # AMQP's times are in milliseconds

@@ -119,7 +119,7 @@ class SourceReader:
         part at another position, and so give it a second id.
         """
         # Its ReplyTo and CorrelationId are meant for somebody else.
-        delivery = delivery._replace(reply_to=None, correlation_id=None)
+        delivery = replace(delivery, reply_to=None, correlation_id=None)
         origin = origin or delivery.origin_in(self.name)
         message = Incoming(delivery.body, delivery.id, delivery.session, delivery.properties)
         try:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from convoy.core import jsontext
 from convoy.core.jsontext import show
 from convoy.core.keys import Key, digest
@@ -15,7 +17,7 @@ LAST_NUMBER = 2**48 - 1
 _SHOWN_CHARACTERS = 60
 
 
-class Delivery(NamedTuple):
+class Delivery(Struct, frozen=True):
     """A message as it came off its queue."""
 
     body: bytes

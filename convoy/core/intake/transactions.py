@@ -103,7 +103,7 @@ def read_verbatim(
     if type(body) is not dict:
         body, flaw = {BODY: body}, f"{BODY} is not a JSON object"
     fields = {"id": fields["id"]} if "id" in fields else {}
-    delivery = delivery._replace(reply_to=None)
+    delivery = replace(delivery, reply_to=None)
     return replace(
         read_transaction(body, fields, id, delivery, position, False, flaw), verbatim=True
     )
